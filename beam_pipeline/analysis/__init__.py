@@ -1,0 +1,1 @@
+"""Statistics, vocabularies and the transform graph."""

@@ -1,0 +1,170 @@
+"""The one way to reach a path, local or remote.
+
+Arrow's file systems serve the job and the trainer alike: they need neither Beam nor TensorFlow, and release the GIL.
+"""
+
+import contextlib
+import functools
+import os
+import posixpath
+import re
+import uuid
+from collections.abc import Iterator
+from typing import TypeAlias
+
+import pyarrow as pa
+from pyarrow import fs
+
+from beam_pipeline.errors import Error
+
+PathLike: TypeAlias = str | os.PathLike[str]
+_URI = re.compile(r"([a-z][a-z0-9+.-]*://[^/]*)(.*)", re.DOTALL)
+_COPY_BYTES = 8 << 20
+
+join = posixpath.join
+parent = posixpath.dirname
+name = posixpath.basename
+
+
+def resolve(path: PathLike, base: str = "") -> str:
+    """Returns an absolute path or URI, reading a relative one from the folder `base`."""
+    text = os.path.expanduser(os.fspath(path)).removeprefix("file://")
+    if not _URI.fullmatch(text):
+        text = join(base, text)
+    if uri := _URI.fullmatch(text):
+        return uri[1] + posixpath.normpath(uri[2] or "/").rstrip("/")
+    return os.path.abspath(text)
+
+
+def is_local(path: str) -> bool:
+    return not _URI.fullmatch(path)
+
+
+def relative(path: str, folder: str) -> str:
+    return path.removeprefix(folder.rstrip("/") + "/")
+
+
+@functools.cache
+def _file_system(root: str) -> tuple[fs.FileSystem, str]:
+    try:
+        return fs.FileSystem.from_uri(root + "/") if root else (fs.LocalFileSystem(), "")
+    except pa.ArrowException as error:
+        raise Error(f"{root} is not a place that recordmill can reach: {error}") from None
+
+
+def _locate(path: str) -> tuple[fs.FileSystem, str]:
+    uri = _URI.fullmatch(path)
+    system, root = _file_system(uri[1] if uri else "")
+    return system, root.rstrip("/") + uri[2] if uri else path
+
+
+def _info(path: str) -> fs.FileInfo:
+    system, inner = _locate(path)
+    return system.get_file_info(inner)
+
+
+def size(path: str) -> int | None:
+    """Returns a file's size, or None where there is no such file."""
+    info = _info(path)
+    return info.size if info.is_file else None
+
+
+def is_file(path: str) -> bool:
+    return size(path) is not None
+
+
+def is_folder(path: str) -> bool:
+    return bool(_info(path).type == fs.FileType.Directory)
+
+
+def _entries(folder: str, recursive: bool) -> dict[str, fs.FileInfo]:
+    if not is_folder(folder):
+        return {}
+    system, inner = _locate(folder)
+    infos = system.get_file_info(fs.FileSelector(inner, recursive=recursive, allow_not_found=True))
+    return {relative(info.path, inner): info for info in sorted(infos, key=lambda info: info.path)}
+
+
+def children(folder: str) -> list[str]:
+    """Returns the names of the files and folders directly inside a folder."""
+    return list(_entries(folder, recursive=False))
+
+
+def walk(folder: str, recursive: bool = True) -> dict[str, int]:
+    """Returns the size of each file below a folder, by its path inside it."""
+    return {path: info.size for path, info in _entries(folder, recursive).items() if info.is_file}
+
+
+def open_input(path: str) -> pa.NativeFile:
+    system, inner = _locate(path)
+    return system.open_input_file(inner)
+
+
+def read(path: str) -> bytes:
+    with open_input(path) as file:
+        return bytes(file.read())
+
+
+def read_text(path: str) -> str:
+    """Reads a small UTF-8 file that the user named."""
+    if not is_file(path):
+        raise Error(f"{path} does not exist.")
+    try:
+        return read(path).decode("utf-8-sig")
+    except UnicodeDecodeError as error:
+        raise Error(f"{path} is not UTF-8 text (at byte {error.start}). Save it as UTF-8.") from None
+
+
+def make_folder(path: str) -> None:
+    if is_local(path):  # Object stores have no folders to make.
+        os.makedirs(path, exist_ok=True)
+
+
+@contextlib.contextmanager
+def create(path: str, compression: str | None = None) -> Iterator[pa.NativeFile]:
+    """Opens a file that appears whole, or not at all, however many attempts write it at once."""
+    make_folder(parent(path))
+    # An object store shows an upload when it is closed, even on the way out of an error, so it needs the draft too.
+    draft = join(parent(path), f".{uuid.uuid4().hex}.draft")
+    system, inner = _locate(draft)
+    try:
+        with system.open_output_stream(inner, compression=compression) as file:
+            yield file
+        move(draft, path)
+    except BaseException:
+        delete(draft)
+        raise
+
+
+def write(path: str, data: bytes | str | pa.Buffer) -> None:
+    with create(path) as file:
+        file.write(data.encode() if isinstance(data, str) else data)
+
+
+def copy(source: str, target: str) -> None:
+    with open_input(source) as reader, create(target) as writer:
+        while data := reader.read_buffer(_COPY_BYTES):
+            writer.write(data)
+
+
+def copy_tree(source: str, target: str) -> None:
+    for path in walk(source):
+        copy(join(source, path), join(target, path))
+
+
+def move(source: str, target: str) -> None:
+    make_folder(parent(target))
+    system, inner = _locate(source)
+    system.move(inner, _locate(target)[1])
+
+
+def delete(path: str) -> None:
+    system, inner = _locate(path)
+    with contextlib.suppress(FileNotFoundError):
+        system.delete_file(inner)
+
+
+def delete_tree(folder: str) -> None:
+    if is_folder(folder):
+        system, inner = _locate(folder)
+        system.delete_dir(inner)

@@ -1,0 +1,191 @@
+"""The manifest of a data folder, and the card of a model folder."""
+
+import json
+from typing import Annotated, Any, ClassVar, Literal, Self
+
+import pydantic
+from pydantic import AfterValidator, Field
+
+from beam_pipeline import files
+from beam_pipeline.errors import Error, listed, suggest
+
+FORMAT_VERSION = 1
+UNFINISHED = "UNFINISHED.json"
+# Feature ids: the vocabulary starts after these two.
+MISSING_ID, UNKNOWN_ID, FIRST_ID = 0, 1, 2
+# An int64 has no NaN, so the graph is told of a missing value by one that no cell can give.
+MISSING_BOOLEAN, MISSING_TIMESTAMP = -1, -(2**63)
+
+
+def _inside(path: str) -> str:
+    if path.startswith("/") or {"", ".", ".."} & set(path.split("/")):
+        raise ValueError(f"{path!r} leads outside the folder")
+    return path
+
+
+InnerPath = Annotated[str, AfterValidator(_inside)]
+
+
+class Entry(pydantic.BaseModel):
+    model_config = pydantic.ConfigDict(frozen=True, defer_build=True)
+
+
+class Storage(Entry):
+    """How a column's values are stored in an Example."""
+
+    type: Literal["text", "bytes", "float32", "float64", "boolean", "timestamp"]
+    size: int | None = None
+    """How many floats make one value, where that is a vector."""
+    is_list: bool = False
+
+    @property
+    def wire(self) -> Literal["bytes", "float", "int64"]:
+        """Which of an Example's three lists holds it."""
+        return "float" if self.type == "float32" else "int64" if self.type in ("boolean", "timestamp") else "bytes"
+
+    @property
+    def absent(self) -> bytes | float | int:
+        """What the graph is given where a record lacks the column."""
+        if self.wire == "int64":
+            return MISSING_BOOLEAN if self.type == "boolean" else MISSING_TIMESTAMP
+        return float("nan") if self.wire == "float" else b""
+
+
+class Column(Storage):
+    """A feature of the stored Examples."""
+
+    source: str
+    fields: list[str]
+    """The features and labels that are made from it."""
+    kept: bool = False
+
+
+class Tensor(Entry):
+    """An output of the graph, described well enough to build a model on it."""
+
+    feature: str = ""
+    role: Literal["number", "flag", "id", "ids", "bag", "weights", "vector", "steps", "mask", "image", "label", "other"]
+    dtype: Literal["float32", "int64", "string"] = "float32"
+    shape: list[int] = Field(default_factory=list)
+    """Without the batch dimension."""
+    ids: int | None = None
+    """One more than the largest id."""
+    first_rare_id: int | None = None
+    """Where the ids start that were seen so seldom that they can stand in for unknown tokens."""
+    quantiles: list[float] | None = None
+    mean: list[float] | None = None
+    std: list[float] | None = None
+
+
+class Target(Entry):
+    """What a model must predict for one label."""
+
+    task: Literal["category", "set", "boolean", "number"]
+    classes: list[str] = Field(default_factory=list)
+    counts: list[int] = Field(default_factory=list)
+    """Training rows per class."""
+    mean: float = 0
+    std: float = 1
+    file: InnerPath | None = None
+
+    @property
+    def width(self) -> int:
+        return len(self.classes) if self.task in ("category", "set") else 1
+
+
+class Rows(Entry):
+    read: int
+    written: int
+    rejected: int
+    filtered: int
+
+
+class SplitFiles(Entry):
+    rows: int
+    files: list[InnerPath]
+    materialized: list[InnerPath] = Field(default_factory=list)
+
+
+class Description(Entry):
+    """The file that is written last, and makes a folder whole."""
+
+    FILE: ClassVar[str]
+    NOUN: ClassVar[str]
+
+    format_version: int = FORMAT_VERSION
+    spec: dict[str, Any]
+    columns: dict[str, Column]
+    targets: dict[str, Target]
+    graph: str
+    """Equal in folders that share a transform graph."""
+    inventory: dict[InnerPath, int] = Field(default_factory=dict)
+    """The size of every other file that recordmill wrote here."""
+
+    @classmethod
+    def read(cls, folder: str) -> Self:
+        path = files.join(folder, cls.FILE)
+        if not files.is_file(path):
+            if files.is_file(files.join(folder, UNFINISHED)):
+                raise Error(f"{folder} is unfinished: the job that wrote it was stopped. Run it again.")
+            if not files.is_folder(folder):
+                raise Error(f"{folder} does not exist.")
+            raise Error(f"{folder} is not a {cls.NOUN}: it has no {cls.FILE}.")
+        try:
+            given = json.loads(files.read(path))
+            if (version := given["format_version"]) > FORMAT_VERSION:
+                raise Error(
+                    f"{folder} has format_version {version}, and this release reads up to {FORMAT_VERSION}. "
+                    "Upgrade recordmill."
+                )
+            return cls.model_validate(given)
+        except (ValueError, KeyError, TypeError):
+            raise Error(f"{path} is damaged, or was not written by recordmill.") from None
+
+    def check_files(self, folder: str, paths: list[str]) -> list[str]:
+        """Returns the files' full paths, once each is known to be as it was written."""
+        for path in paths:
+            found, written = files.size(files.join(folder, path)), self.inventory.get(path)
+            if found != written:
+                fault = "is missing" if found is None else f"has {found:,} bytes, but was written with {written:,}"
+                raise Error(f"{files.join(folder, path)} {fault}. Restore it, or make the {self.NOUN} again.")
+        return [files.join(folder, path) for path in paths]
+
+    def check_folder(self, folder: str, inner: str) -> str:
+        self.check_files(folder, [path for path in self.inventory if path.startswith(f"{inner}/")])
+        return files.join(folder, inner)
+
+    def column_of(self, field: str) -> str | None:
+        """Returns the name of the stored column that a feature or label is made from."""
+        return next((name for name, column in self.columns.items() if field in column.fields), None)
+
+
+class Manifest(Description):
+    FILE = "manifest.json"
+    NOUN = "data set"
+
+    rows: Rows
+    splits: dict[str, SplitFiles]
+    compression: Literal["gzip"] | None = None
+    tensors: dict[str, Tensor]
+    vocabularies: dict[str, InnerPath]
+    reading: list[dict[str, Any]]
+    """What was decided about the source's files: each decision with the number of files that it holds for."""
+    unknown: dict[str, dict[str, float]]
+    """Per feature and split, the share of sampled tokens that the vocabulary lacks."""
+    notes: list[str]
+
+    def split(self, name: str) -> SplitFiles:
+        if name not in self.splits:
+            raise Error(f"there is no split {name!r}, only {listed(self.splits)}. {suggest(name, self.splits)}")
+        return self.splits[name]
+
+
+class ModelCard(Description):
+    FILE = "model.json"
+    NOUN = "model"
+
+    inputs: dict[str, str]
+    """The stored column behind each input of serving_default."""
+    outputs: dict[str, str]
+    """The column of predictions behind each output of the signatures."""
+    thresholds: dict[str, list[float]]

@@ -1,0 +1,1 @@
+"""The Beam pipelines, and the plain functions that their steps run."""

@@ -1,0 +1,60 @@
+"""The kinds of feature and label. A new kind is one file here and one line below."""
+
+from collections.abc import Mapping
+from typing import Annotated, Any
+
+from pydantic import PlainSerializer, PlainValidator, ValidationInfo
+
+from beam_pipeline.errors import brief, suggest
+from beam_pipeline.kinds.base import Kind
+from beam_pipeline.kinds.boolean import Boolean, BooleanLabel
+from beam_pipeline.kinds.category import Category, CategoryLabel
+from beam_pipeline.kinds.cross import Cross
+from beam_pipeline.kinds.datetime import Datetime
+from beam_pipeline.kinds.image import Image
+from beam_pipeline.kinds.number import Number, NumberLabel
+from beam_pipeline.kinds.sequence import Sequence
+from beam_pipeline.kinds.set import Set, SetLabel
+from beam_pipeline.kinds.text import Text
+from beam_pipeline.kinds.vector import Vector
+
+FEATURES: dict[str, type[Kind]] = {
+    "number": Number,
+    "boolean": Boolean,
+    "category": Category,
+    "set": Set,
+    "text": Text,
+    "vector": Vector,
+    "sequence": Sequence,
+    "datetime": Datetime,
+    "image": Image,
+    "cross": Cross,
+}
+LABELS: dict[str, type[Kind]] = {
+    "category": CategoryLabel,
+    "set": SetLabel,
+    "boolean": BooleanLabel,
+    "number": NumberLabel,
+}
+
+
+def _chooser(kinds: Mapping[str, type[Kind]]) -> PlainValidator:
+    def choose(given: Any, info: ValidationInfo) -> Kind:
+        given = {"kind": given} if isinstance(given, str) else given
+        if not isinstance(given, Mapping) or "kind" not in given:
+            raise ValueError(f"give a kind, such as `category` or {{kind: category}}, not {brief(given)}.")
+        if (kind := str(given["kind"])) not in kinds:
+            raise ValueError(f"{kind!r} is not a kind that can stand here. {suggest(kind, kinds)}")
+        return kinds[kind].model_validate(given, context=info.context)
+
+    accepted: Any = str
+    for kind in kinds.values():
+        accepted |= kind
+    return PlainValidator(choose, json_schema_input_type=accepted)
+
+
+_DUMP = PlainSerializer(lambda kind: kind.model_dump(mode="json", exclude_defaults=True) | {"kind": kind.kind})
+Feature = Annotated[Kind, _chooser(FEATURES), _DUMP]
+Label = Annotated[Kind, _chooser(LABELS), _DUMP]
+
+__all__ = ["FEATURES", "LABELS", "Category", "Datetime", "Feature", "Kind", "Label", "Number"]

@@ -1,0 +1,183 @@
+"""What a kind is: its options, how it types cells, what it measures, and its part of the graph."""
+
+from __future__ import annotations
+
+import abc
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Protocol, Self
+
+import pyarrow as pa
+from pydantic import Field
+from pydantic.json_schema import SkipJsonSchema
+
+from beam_pipeline.analysis.measures import Findings, Measure
+from beam_pipeline.folder.manifest import Entry, Storage, Target, Tensor
+from beam_pipeline.kinds import cells
+from beam_pipeline.kinds.cells import Faults
+from beam_pipeline.kinds.lookup import Lookup
+from beam_pipeline.options import Options, Text, Texts
+
+if TYPE_CHECKING:
+    import tensorflow as tf
+
+TEXT = Storage(type="text")
+
+
+class Coerced(NamedTuple):
+    values: pa.Array
+    stored: pa.Array
+    """The same as `values`, but for a lookup, whose keys are stored."""
+    faults: Faults
+
+
+@dataclass(frozen=True)
+class Hints:
+    """What else is known when a column is settled."""
+
+    folders: Sequence[str] = ()
+    """Where relative paths in cells may start from."""
+    decimal: str | None = None
+    """The source's own option."""
+    has_decimal_commas: bool = False
+    """Whether this is a semicolon file in which other columns show them."""
+
+
+class Fitted(Entry):
+    """What analysis decided for one feature or label."""
+
+    tensors: dict[str, Tensor]
+    """Its outputs, by the suffix that follows its name."""
+    constants: dict[str, Any] = Field(default_factory=dict)
+    target: Target | None = None
+    notes: list[str] = Field(default_factory=list)
+
+
+class Bound(NamedTuple):
+    """A feature or label while the graph is being built."""
+
+    name: str
+    kind: Any
+    fitted: Fitted
+    values: tf.Tensor
+
+
+class Graph(Protocol):
+    def ids(self, names: Sequence[str], tokens: tf.Tensor) -> tf.Tensor:
+        """Looks tokens up in one field's vocabulary, or each row of a matrix in that of its own field."""
+
+    def ingredient(self, name: str) -> tf.Tensor:
+        """Returns a feature's output, or a source column as text."""
+
+
+class Kind(Options, abc.ABC):
+    kind: str
+    column: Text | None = None
+    """The source column; by default, the one with this name."""
+    missing: Texts = Field(default_factory=list)
+    """More cell values that mean missing."""
+    lookup: Lookup | None = None
+    """A small table that swaps the cell, as a key, for a value."""
+    inferred: SkipJsonSchema[list[str]] = Field(default_factory=list)
+    """The options that were settled on the sample, not stated."""
+
+    is_sampled: ClassVar[bool] = True
+    """Whether its values are small enough to keep a sample of."""
+    reading_options: ClassVar[tuple[str, ...]] = ()
+    """The options that change what is stored."""
+
+    # Typing
+
+    def column_of(self, name: str) -> str | None:
+        return name if self.column is None else self.column
+
+    def ingredients(self) -> Sequence[str]:
+        """Returns the other features or columns that it is made from."""
+        return ()
+
+    def check_among(self, name: str, features: Mapping[str, Kind]) -> None:
+        """Raises ValueError where its ingredients do not suit it."""
+
+    @property
+    def gives_one_id(self) -> bool:
+        return False
+
+    @property
+    def value_storage(self) -> Storage:
+        return TEXT
+
+    @property
+    def storage(self) -> Storage:
+        return TEXT if self.lookup else self.value_storage
+
+    @property
+    def reading(self) -> Hashable:
+        """Equal for kinds that can share one stored column."""
+        return self.storage, *([] if self.lookup else [repr(getattr(self, key)) for key in self.reading_options])
+
+    def settle(self, sample: pa.Array, hints: Hints) -> Self:
+        """Returns the kind with what the spec left open decided, or raises an Error that names the option."""
+        return self
+
+    def is_open(self, option: str) -> bool:
+        return getattr(self, option) is None or option in self.inferred
+
+    def inferring(self, **options: Any) -> Self:
+        return self.model_copy(update=options | {"inferred": sorted({*self.inferred, *options})})
+
+    def read(self, raw: pa.Array, faults: Faults) -> pa.Array:
+        """Returns typed values, with nulls for those that are missing, and adds the reasons to reject rows."""
+        return cells.text(raw, faults, self.missing)
+
+    def coerce(self, raw: pa.Array) -> Coerced:
+        faults = Faults()
+        if not self.lookup:
+            values = self.read(raw, faults)
+            return Coerced(values, values, faults)
+        keys = cells.text(raw, faults, self.missing)
+        return Coerced(self.read(self.lookup.table, Faults()).take(self.lookup.find(keys)), keys, faults)
+
+    # Analysis
+
+    @property
+    def counting(self) -> tuple[int, int] | None:
+        """The `max_size` and `min_count` of the vocabulary to learn, if there is one."""
+        return None
+
+    @property
+    def given_tokens(self) -> Sequence[str] | None:
+        return None
+
+    @property
+    def blank_tokens(self) -> Sequence[str]:
+        """The tokens that the graph must take for missing."""
+        return ()
+
+    def measure(self, values: pa.ChunkedArray) -> Measure:
+        """Measures some training rows; for a label, rows of any one split."""
+        return Measure()
+
+    def shorten(self, values: pa.Array) -> pa.Array:
+        """Returns what the sample keeps of each value."""
+        return values
+
+    def profile(self, sample: pa.Array) -> pa.Array:
+        """Returns the numbers, times or tokens in a sample, for the report."""
+        return sample.drop_null()
+
+    @abc.abstractmethod
+    def fit(self, findings: Findings) -> Fitted: ...
+
+    # The graph
+
+    @classmethod
+    def transform_all(cls, group: Sequence[Bound], graph: Graph) -> list[Sequence[tf.Tensor]]:
+        """Transforms all the fields of this kind. A kind that tables have hundreds of packs them into shared ops."""
+        return [bound.kind.transform(bound, graph) for bound in group]
+
+    def transform(self, bound: Bound, graph: Graph) -> Sequence[tf.Tensor]:
+        """Returns the tensors that `fit` described, in that order."""
+        raise NotImplementedError
+
+
+FLAG = {"_missing": Tensor(role="flag")}

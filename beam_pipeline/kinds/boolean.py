@@ -1,0 +1,95 @@
+"""The `boolean` kind."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Literal, Self
+
+import pyarrow as pa
+import pyarrow.compute as pc
+import pydantic
+
+from beam_pipeline import arrays
+from beam_pipeline.analysis.measures import Findings, Measure, Moments
+from beam_pipeline.errors import listed
+from beam_pipeline.folder.manifest import Storage, Target, Tensor
+from beam_pipeline.kinds import cells
+from beam_pipeline.kinds.base import FLAG, Bound, Fitted, Graph, Kind
+from beam_pipeline.kinds.cells import Faults
+from beam_pipeline.kinds.label import Required
+from beam_pipeline.options import Texts
+
+if TYPE_CHECKING:
+    import tensorflow as tf
+
+_TRUE = ("true", "t", "yes", "y", "1", "1.0")
+_FALSE = ("false", "f", "no", "n", "0", "0.0")
+_STORAGE = Storage(type="boolean")
+
+
+class Boolean(Kind):
+    """Yes or no, in any letter case."""
+
+    kind: Literal["boolean"] = "boolean"
+    true_values: Texts | None = None
+    false_values: Texts | None = None
+
+    reading_options = ("true_values", "false_values")
+
+    @pydantic.model_validator(mode="after")
+    def _sides_differ(self) -> Self:
+        if both := set(map(str.lower, self.true_values or ())) & set(map(str.lower, self.false_values or ())):
+            raise ValueError(f"{listed(sorted(both))} cannot be in both true_values and false_values.")
+        return self
+
+    @property
+    def gives_one_id(self) -> bool:
+        return True
+
+    @property
+    def value_storage(self) -> Storage:
+        return _STORAGE
+
+    def read(self, raw: pa.Array, faults: Faults) -> pa.Array:
+        if raw.type == pa.bool_():
+            return raw
+        meanings: dict[str, bool | None] = dict.fromkeys(("", *cells.NOT_AVAILABLE))
+        meanings |= dict.fromkeys(() if self.true_values else _TRUE, True)
+        meanings |= dict.fromkeys(() if self.false_values else _FALSE, False)
+        for given, meaning in ((self.true_values, True), (self.false_values, False)):
+            meanings |= {value.strip().lower(): meaning for value in given or ()}
+        encoded = cells.text(raw, faults, self.missing).dictionary_encode()
+        found = pc.index_in(pc.utf8_lower(pc.utf8_trim_whitespace(encoded.dictionary)), pa.array(list(meanings)))
+        if found.null_count:
+            unknown = arrays.mask(found.is_null().take(encoded.indices))
+            faults.add(unknown, "it is neither true nor false; see true_values and false_values")
+        return pa.array(list(meanings.values())).take(found).take(encoded.indices)
+
+    def profile(self, sample: pa.Array) -> pa.Array:
+        return sample.drop_null().cast(pa.string())
+
+    def fit(self, findings: Findings) -> Fitted:
+        return Fitted(tensors={"": Tensor(role="flag")} | FLAG)
+
+    @classmethod
+    def transform_all(cls, group: Sequence[Bound], graph: Graph) -> list[Sequence[tf.Tensor]]:
+        import tensorflow as tf
+
+        values = tf.stack([bound.values for bound in group])
+        flags = [tf.equal(values, 1), (values < 0) | (values > 1)]
+        outputs = zip(*(tf.unstack(tf.cast(flag, tf.float32)) for flag in flags), strict=True)
+        return [own[: len(bound.fitted.tensors)] for bound, own in zip(group, outputs, strict=True)]
+
+
+class BooleanLabel(Required, Boolean):
+    """Yes or no, to predict."""
+
+    def measure(self, values: pa.ChunkedArray) -> Measure:
+        return Measure(Moments.of(arrays.numpy(values).astype(float)))
+
+    def fit(self, findings: Findings) -> Fitted:
+        moments = findings.measure.moments
+        true = round(float(moments.mean) * moments.count)
+        target = Target(task="boolean", classes=["false", "true"], counts=[moments.count - true, true])
+        notes = [] if all(target.counts) else ["has the same value in every training row."]
+        return Fitted(tensors={"": Tensor(role="label")}, target=target, notes=notes)

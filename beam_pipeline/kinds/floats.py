@@ -1,0 +1,98 @@
+"""What vectors and sequences share: reading many floats a row, from lists, raw bytes or text."""
+
+import collections
+from typing import Literal
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from pydantic import PositiveInt
+
+from beam_pipeline import arrays
+from beam_pipeline.analysis.measures import Moments
+from beam_pipeline.kinds import cells, numerals
+from beam_pipeline.kinds.base import Kind
+from beam_pipeline.kinds.cells import Faults
+
+_SPACED = np.where(np.isin(np.arange(256), list(b"[](),;|")), ord(" "), np.arange(256)).astype(np.uint8)
+_LENGTHS_NAMED = 8
+
+
+class Floats(Kind):
+    size: PositiveInt | None = None
+    packed: Literal["float16", "float32", "float64", "int8", "uint8", "int16", "int32", "int64"] | None = None
+    """The little-endian dtype of cells that are raw bytes."""
+
+    is_sampled = False
+    reading_options = ("packed",)
+
+    def floats(self, raw: pa.Array, faults: Faults) -> tuple[np.ndarray, list[np.ndarray]]:
+        """Returns all the floats, and the lengths of the lists that hold them, outermost first."""
+        raw, inner = cells.plain(raw), Faults()
+        if arrays.is_list(raw.type):
+            items, lengths = cells.items_of(raw, faults)
+            values, nested = self.floats(items, inner)
+        elif arrays.is_bytes(raw.type) and self.packed:
+            items, lengths = self._unpacked(raw.cast(pa.large_binary()), faults)
+            values, nested = self.floats(items, inner)
+        elif arrays.is_bytes(raw.type):
+            faults.add(arrays.mask(raw.is_valid()), "it is raw bytes; set `packed` to their dtype")
+            return np.empty(0, np.float32), [np.zeros(len(raw), int)]
+        elif arrays.is_text(raw.type):
+            items, lengths = _split(cells.trimmed(cells.text(raw, faults, self.missing)))
+            values, nested = self.floats(numerals.parse(items, inner), inner)
+        else:
+            with np.errstate(over="ignore"):
+                values = arrays.numpy(raw if raw.type == pa.float32() else numerals.floats(raw, faults))
+                values = values.astype(np.float32, copy=False)
+            faults.add(~np.isfinite(values), "it holds a value that is missing or not finite")
+            return values, []
+        faults.add_from_items(inner, lengths)
+        return values, [lengths, *nested]
+
+    def flat(self, raw: pa.Array, faults: Faults) -> tuple[np.ndarray, np.ndarray, list[np.ndarray]]:
+        """Returns all the floats, how many each row has, and the lengths of the lists at each level."""
+        if raw.type == pa.null():
+            return np.empty(0, np.float32), np.zeros(len(raw), int), []
+        values, levels = self.floats(raw, faults)
+        counts = levels[-1] if levels else np.ones(len(raw), int)
+        for lengths in reversed(levels[:-1]):
+            counts = arrays.run_sums(counts, lengths)
+        return values, counts, levels
+
+    def _unpacked(self, raw: pa.Array, faults: Faults) -> tuple[pa.Array, np.ndarray]:
+        dtype = np.dtype(self.packed).newbyteorder("<")
+        sizes = arrays.numpy(pc.binary_length(raw).fill_null(0))
+        wrong = sizes % dtype.itemsize > 0
+        fault_lengths(faults, wrong, sizes, f"it has {{}} bytes, which is no whole number of {self.packed} values")
+        if wrong.any() or raw.null_count:
+            raw, sizes = raw.filter(~wrong & (sizes > 0)), np.where(wrong, 0, sizes)
+        return pa.array(np.require(arrays.unpack(raw)[0].view(dtype), requirements="A")), sizes // dtype.itemsize
+
+    def usual_size(self, counts: np.ndarray) -> int | None:
+        return next((size for size, _ in collections.Counter(counts[counts > 0].tolist()).most_common(1)), None)
+
+    def moments(self, values: pa.ChunkedArray, most_per_chunk: int | None) -> Moments:
+        """Measures each position of the vectors, from all of them or from an even spread."""
+        total = Moments()
+        for chunk in values.chunks:
+            vectors = arrays.numpy(chunk.flatten()).reshape(-1, self.size or 1)
+            step = -(-len(vectors) // most_per_chunk) if most_per_chunk and len(vectors) else 1
+            total += Moments.of(vectors[::step].astype(np.float64))
+        return total
+
+
+def fault_lengths(faults: Faults, wrong: np.ndarray, lengths: np.ndarray, reason: str) -> None:
+    """Faults rows with a reason that gives their length."""
+    distinct = np.unique(lengths[wrong])[:_LENGTHS_NAMED]
+    for length in distinct.tolist():
+        faults.add(wrong & (lengths == length), reason.format(length))
+    faults.add(wrong & ~np.isin(lengths, distinct), reason.format("another number of"))
+
+
+def _split(text: pa.Array) -> tuple[pa.Array, np.ndarray]:
+    data, offsets = arrays.unpack(text.fill_null(""))
+    spaced = arrays.pack(_SPACED.take(data), offsets).cast(pa.string())
+    items, lengths = arrays.unnest(pc.ascii_split_whitespace(spaced))
+    is_filled = np.diff(arrays.unpack(items)[1]) > 0
+    return items.filter(is_filled), arrays.run_sums(is_filled, lengths)

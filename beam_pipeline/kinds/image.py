@@ -1,0 +1,127 @@
+"""The `image` kind."""
+
+from __future__ import annotations
+
+import io
+import warnings
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Annotated, Literal, Self
+
+import numpy as np
+import pyarrow as pa
+from pydantic import Field
+
+from beam_pipeline import arrays, files, limits
+from beam_pipeline.analysis.measures import Findings
+from beam_pipeline.errors import Error
+from beam_pipeline.folder.manifest import Storage, Tensor
+from beam_pipeline.frameworks import import_tensorflow
+from beam_pipeline.kinds import cells
+from beam_pipeline.kinds.base import FLAG, Bound, Fitted, Graph, Hints, Kind
+from beam_pipeline.kinds.cells import Faults
+from beam_pipeline.options import Path
+from beam_pipeline.sources.columns import descend
+
+if TYPE_CHECKING:
+    import tensorflow as tf
+
+_Side = Annotated[int, Field(ge=1, le=4096)]
+_STORAGE = Storage(type="bytes")
+
+
+def _decode(encoded: tf.Tensor | bytes) -> tf.Tensor:
+    import tensorflow as tf
+
+    return tf.io.decode_image(encoded, channels=3, expand_animations=False)
+
+
+def _why_unreadable(encoded: bytes) -> str:
+    """Tries the graph's own decoder, once the header has shown that the image is not too large for it."""
+    import_tensorflow()
+    import PIL.Image
+    import tensorflow as tf
+
+    too_large = f"the image has more than {limits.IMAGE_PIXELS:,} pixels, the limit"
+    try:
+        with warnings.catch_warnings(action="ignore"), PIL.Image.open(io.BytesIO(encoded)) as image:
+            if image.width * image.height > limits.IMAGE_PIXELS:
+                return too_large
+        _decode(encoded)
+    except PIL.Image.DecompressionBombError:
+        return too_large
+    except (OSError, ValueError, SyntaxError, tf.errors.OpError):
+        return "it is not a whole JPEG, PNG, GIF, BMP or WebP image"
+    return ""
+
+
+def _fetch(path: str | None, folder: str) -> tuple[bytes | None, str]:
+    if path is None:
+        return None, ""
+    try:
+        path = files.resolve(path, folder)
+        # A cell is data, so it may not send a job to another host than the one that the spec names.
+        if not files.is_local(path) and path.split("/")[:3] != folder.split("/")[:3]:
+            return None, "it is on another host than `folder`"
+        if not 0 < (files.size(path) or 0) <= limits.ROW_BYTES:
+            return None, "the image file does not exist, is empty or is too large"
+        return files.read(path), ""
+    except (OSError, ValueError, Error):
+        return None, "the image file cannot be read"
+
+
+class Image(Kind):
+    """An encoded image, or the path of one. The graph gives RGB floats from 0 to 1."""
+
+    kind: Literal["image"] = "image"
+    size: _Side | tuple[_Side, _Side] = 64
+    """The side of a square, or [height, width]."""
+    folder: Path | None = None
+    """Where relative paths start from; by default the source's folder or the spec's, whichever holds the images."""
+
+    is_sampled = False
+
+    @property
+    def value_storage(self) -> Storage:
+        return _STORAGE
+
+    @property
+    def shape(self) -> list[int]:
+        return [*((self.size, self.size) if isinstance(self.size, int) else self.size), 3]
+
+    def settle(self, sample: pa.Array, hints: Hints) -> Self:
+        sample = cells.single(sample, Faults())
+        if not self.is_open("folder") or not arrays.is_text(sample.type):
+            return self
+        paths = sample.drop_null()[:20].to_pylist()
+        folders = [*hints.folders, self.folder or ""]
+        found = [sum(not _fetch(path, folder)[1] for path in paths) for folder in folders]
+        return self.inferring(folder=folders[int(np.argmax(found))])
+
+    def read(self, raw: pa.Array, faults: Faults) -> pa.Array:
+        values = cells.single(raw, faults)
+        if pa.types.is_struct(values.type):  # As Hugging Face data sets store them.
+            values = descend(values, ["bytes"]) or values
+        if arrays.is_bytes(values.type):
+            found = [(encoded or None, "") for encoded in values.to_pylist()]
+        else:
+            found = [_fetch(path, self.folder or "") for path in cells.text(values, faults, self.missing).to_pylist()]
+        reasons = np.array([reason or (_why_unreadable(encoded) if encoded else "") for encoded, reason in found])
+        for reason in sorted(set(reasons.tolist()) - {""}):
+            faults.add(reasons == reason, reason)
+        return pa.array([encoded for encoded, _ in found], pa.large_binary())
+
+    def fit(self, findings: Findings) -> Fitted:
+        return Fitted(tensors={"": Tensor(role="image", shape=self.shape)} | FLAG)
+
+    def transform(self, bound: Bound, graph: Graph) -> Sequence[tf.Tensor]:
+        import tensorflow as tf
+
+        def pixels(encoded: tf.Tensor) -> tf.Tensor:
+            return tf.cond(
+                tf.equal(encoded, ""),
+                lambda: tf.zeros(self.shape),
+                lambda: tf.image.resize(_decode(encoded), self.shape[:2], method="area") / 255,
+            )
+
+        images = tf.map_fn(pixels, bound.values, fn_output_signature=tf.TensorSpec(self.shape))
+        return [tf.clip_by_value(images, 0, 1), tf.cast(tf.equal(bound.values, ""), tf.float32)]

@@ -1,0 +1,15 @@
+"""What labels share."""
+
+import pyarrow as pa
+
+from beam_pipeline import arrays
+from beam_pipeline.kinds.base import Coerced, Kind
+
+
+class Required(Kind):
+    """A label: a row without it cannot be learned from."""
+
+    def coerce(self, raw: pa.Array) -> Coerced:
+        coerced = super().coerce(raw)
+        coerced.faults.add(arrays.mask(coerced.values.is_null()), "the label is missing")
+        return coerced

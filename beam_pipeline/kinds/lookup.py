@@ -1,0 +1,73 @@
+"""The `lookup` option: a small table that swaps a key for a value."""
+
+from collections.abc import Mapping
+from typing import Annotated, Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
+import pydantic
+from pydantic import BeforeValidator, Field
+
+from beam_pipeline import arrays, files
+from beam_pipeline.errors import Error
+from beam_pipeline.folder.manifest import FIRST_ID, MISSING_ID, UNKNOWN_ID
+from beam_pipeline.kinds import cells
+from beam_pipeline.options import Options, Text, base_folder
+from beam_pipeline.sources.base import FAULT, ROW, Part
+from beam_pipeline.sources.columns import Wanted
+from beam_pipeline.sources.frames import spelled
+from beam_pipeline.sources.listing import list_files
+from beam_pipeline.sources.options import SourceOptions
+from beam_pipeline.sources.reader import Reader, ReadLog
+
+_Value = Annotated[str | None, BeforeValidator(spelled, json_schema_input_type=Any)]
+
+
+class Lookup(Options):
+    """Either `values`, or a `file` with the names of its `key` and `value` columns."""
+
+    values: dict[Text, _Value] = Field(default_factory=dict)
+    file: Text | None = Field(None, exclude=True)
+    key: Text | None = Field(None, exclude=True)
+    value: Text | None = Field(None, exclude=True)
+    default: _Value = None
+    """The value of a key that the table lacks; without one, it is missing."""
+
+    @pydantic.model_validator(mode="before")
+    @classmethod
+    def _read_file(cls, given: Any, info: pydantic.ValidationInfo) -> Any:
+        if not isinstance(given, Mapping) or "values" in given and "file" not in given:
+            return given
+        if "values" in given or any(given.get(key) is None for key in ("file", "key", "value")):
+            raise ValueError("give either `values`, or `file`, `key` and `value`.")
+        path = files.resolve(given["file"], base_folder(info))
+        try:
+            return {**given, "values": _read_pairs(path, str(given["key"]), str(given["value"]))}
+        except Error as error:
+            raise ValueError(str(error).removeprefix("source: ")) from None
+
+    @property
+    def table(self) -> pa.Array:
+        """The values as text, in the order of the ids that the graph gives their keys."""
+        return pa.array([None, self.default, *self.values.values()], pa.string())
+
+    def find(self, keys: pa.Array) -> pa.Array:
+        """Returns each key's place in `table`."""
+        found = pc.add(pc.index_in(keys, pa.array(list(self.values), pa.string())), FIRST_ID)
+        return pc.if_else(keys.is_null(), MISSING_ID, found.fill_null(UNKNOWN_ID))
+
+
+def _read_pairs(path: str, key: str, value: str) -> dict[str, str | None]:
+    options = SourceOptions(path=[path])
+    reader, log = Reader(options, Wanted((key, value))), ReadLog()
+    pairs: dict[str, str | None] = {}
+    for table in reader.blocks(map(Part, list_files(options)), log):
+        keys = cells.text(arrays.whole(table[key]), cells.Faults()).to_pylist()
+        rows = zip(keys, *(table[name].to_pylist() for name in (value, FAULT, ROW)), strict=True)
+        for name, found, fault, row in rows:
+            if fault:
+                raise Error(f"{path}, row {row + 1}: {fault}.")
+            if name is not None and pairs.setdefault(name, spelled(found)) != spelled(found):
+                raise Error(f"{path} gives the key {name!r} two different values.")
+    reader.check_found(log)
+    return pairs

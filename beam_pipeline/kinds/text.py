@@ -1,0 +1,122 @@
+"""The `text` kind."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Annotated, Literal
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from pydantic import Field, PositiveInt
+
+from beam_pipeline import arrays
+from beam_pipeline.analysis.measures import Counts, Findings, Measure
+from beam_pipeline.folder.manifest import FIRST_ID, Storage, Tensor
+from beam_pipeline.kinds import cells
+from beam_pipeline.kinds.base import TEXT, Bound, Fitted, Graph
+from beam_pipeline.kinds.cells import Faults
+from beam_pipeline.kinds.tokens import Tokenized, length_counts, padded
+
+if TYPE_CHECKING:
+    import tensorflow as tf
+
+_LONGEST = 256
+_SAMPLED_CHARACTERS = 2000
+_IDF_BYTES = 2 << 20
+_FEWEST_BUCKETS, _MOST_BUCKETS = 1 << 10, 1 << 17
+_WIDEST_BAG = 2048
+
+
+def _tokens(texts: pa.Array) -> tuple[pa.Array, np.ndarray]:
+    """Returns the tokens of texts, and how many each has."""
+    import tensorflow as tf
+
+    from beam_pipeline.kinds import words
+
+    found = words.tokenize(tf.constant(arrays.numpy(texts.cast(pa.binary())), tf.string))
+    return pa.array(found.flat_values.numpy(), pa.binary()).cast(pa.string()), found.row_lengths().numpy()
+
+
+class Text(Tokenized):
+    """Free text: word ids and, beside them, hashed word and character n-grams with TF-IDF weights."""
+
+    kind: Literal["text"] = "text"
+    length: PositiveInt | None = None
+    """How many words a row is padded or cut to; by default the longest training row, up to 256."""
+    ngrams: Annotated[int, Field(ge=1, le=5)] = 2
+    """The longest run of words to hash; 1 gives the word ids alone."""
+
+    @property
+    def blank_tokens(self) -> Sequence[str]:
+        return ()
+
+    def measure(self, values: pa.ChunkedArray) -> Measure:
+        """Counts chunks between spaces in Arrow, and runs the graph's own tokenizer on the distinct ones."""
+        pieces = [arrays.unnest(pc.ascii_split_whitespace(texts)) for texts in values.chunks]
+        encoded = pa.chunked_array([chunks for chunks, _ in pieces], pa.string()).dictionary_encode()
+        distinct = encoded.chunks[-1].dictionary if encoded.num_chunks else pa.array([], pa.string())
+        tokens, sizes = _tokens(distinct)
+        which = arrays.numpy(pa.chunked_array([chunk.indices for chunk in encoded.chunks], pa.int32()))
+        lengths = np.concatenate([lengths for _, lengths in pieces])
+        if (sizes != 1).any():
+            lengths = arrays.run_sums(sizes.astype(np.int32).take(which), lengths)
+        counts = Counts(tokens, np.repeat(np.bincount(which, minlength=len(distinct)), sizes))
+        return Measure(tokens=counts if self.counting else None, lengths=length_counts(lengths))
+
+    def shorten(self, values: pa.Array) -> pa.Array:
+        if (pc.max(pc.binary_length(values)).as_py() or 0) <= _SAMPLED_CHARACTERS:
+            return values
+        return pc.utf8_slice_codeunits(values, 0, _SAMPLED_CHARACTERS)
+
+    def profile(self, sample: pa.Array) -> pa.Array:
+        return _tokens(_first_bytes(sample, _IDF_BYTES // 4))[0]
+
+    def _bags(self, found: tf.RaggedTensor) -> dict[str, tf.RaggedTensor]:
+        from beam_pipeline.kinds import words
+
+        return {"_ngrams": words.word_grams(found, self.ngrams), "_chars": words.character_grams(found)}
+
+    def fit(self, findings: Findings) -> Fitted:
+        fitted = self.fit_ids(findings, _LONGEST, self.length)
+        if self.ngrams == 1:
+            return fitted
+        import tensorflow as tf
+
+        from beam_pipeline.kinds import words
+
+        texts = arrays.numpy(_first_bytes(findings.sample, _IDF_BYTES))
+        found = words.tokenize(tf.constant(texts, tf.string))[:, : fitted.tensors[""].shape[0]]
+        for suffix, grams in self._bags(found).items():
+            hashes, _ = words.hashed(grams, 1 << 30)
+            distinct = len(np.unique(hashes.flat_values.numpy()))
+            buckets = int(np.clip(1 << (4 * distinct).bit_length(), _FEWEST_BUCKETS, _MOST_BUCKETS))
+            rows_with = np.bincount(hashes.flat_values.numpy() % buckets, minlength=buckets)
+            fitted.constants[suffix] = (1 + np.log((1 + len(texts)) / (1 + np.minimum(rows_with, len(texts))))).tolist()
+            width = int(np.clip(np.quantile(np.append(hashes.row_lengths().numpy(), 0), 0.995), 16, _WIDEST_BAG))
+            fitted.tensors[suffix] = Tensor(role="bag", dtype="int64", shape=[width], ids=FIRST_ID + buckets)
+            fitted.tensors[f"{suffix}_weights"] = Tensor(role="weights", shape=[width])
+        return fitted
+
+    def transform(self, bound: Bound, graph: Graph) -> Sequence[tf.Tensor]:
+        import tensorflow as tf
+
+        from beam_pipeline.kinds import words
+
+        texts, tensors = bound.values, bound.fitted.tensors
+        if self.missing:
+            texts = tf.where(tf.reduce_any(tf.equal(texts[:, None], self.missing), 1), "", texts)
+        found = words.tokenize(texts)
+        ids = self.hash_unknown(graph.ids([bound.name], found.flat_values), found.flat_values, bound)
+        outputs = [padded(found.with_flat_values(ids), tensors[""].shape[0])]
+        if self.ngrams > 1:
+            for suffix, grams in self._bags(found[:, : tensors[""].shape[0]]).items():
+                buckets, weights = words.weighted(grams, tf.constant(np.float32(bound.fitted.constants[suffix])))
+                outputs += [padded(rows, tensors[suffix].shape[0]) for rows in (buckets + FIRST_ID, weights)]
+        return outputs
+
+
+def _first_bytes(sample: pa.Array, size: int) -> pa.Array:
+    """Returns as many texts of a sample, which is in random order, as fit in a size."""
+    texts = sample.drop_null()
+    return texts[: np.searchsorted(arrays.unpack(texts)[1], size)]

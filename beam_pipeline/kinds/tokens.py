@@ -1,0 +1,114 @@
+"""What the kinds with a vocabulary share: its options, and how tokens become ids."""
+
+from __future__ import annotations
+
+import collections
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Annotated, Any
+
+import numpy as np
+import pydantic
+from pydantic import AfterValidator, BeforeValidator, PositiveInt
+
+from beam_pipeline import files
+from beam_pipeline.analysis.measures import Findings
+from beam_pipeline.errors import Error
+from beam_pipeline.folder.manifest import FIRST_ID, UNKNOWN_ID, Tensor
+from beam_pipeline.kinds.base import Bound, Fitted, Kind
+from beam_pipeline.options import Text, Texts, base_folder
+
+if TYPE_CHECKING:
+    import tensorflow as tf
+
+_DEFAULT_MAX_SIZE = 100_000
+_RARE_COUNT = 2
+
+
+def _read_lines(given: Any, info: pydantic.ValidationInfo) -> Any:
+    if not isinstance(given, str) and not hasattr(given, "__fspath__"):
+        return given
+    try:
+        text = files.read_text(files.resolve(given, base_folder(info)))
+    except Error as error:
+        raise ValueError(str(error)) from None
+    return [line.decode().strip() for line in text.rstrip().encode().splitlines()]
+
+
+def _distinct(tokens: list[str]) -> list[str]:
+    if not tokens:
+        raise ValueError("it is empty.")
+    if "" in tokens:
+        raise ValueError(f"line {tokens.index('') + 1} is blank, which leaves the ids after it in doubt.")
+    token, count = collections.Counter(tokens).most_common(1)[0]
+    if count > 1:
+        raise ValueError(f"{token!r} is listed twice, so it would have two ids.")
+    return tokens
+
+
+GivenTokens = Annotated[list[Text], BeforeValidator(_read_lines, json_schema_input_type=Texts), AfterValidator(_distinct)]
+
+
+class Tokenized(Kind):
+    """A feature whose tokens get ids by falling count."""
+
+    max_size: PositiveInt | None = None
+    """The most tokens in the vocabulary; 100,000 by default."""
+    min_count: PositiveInt | None = None
+    vocabulary: GivenTokens | None = None
+    """A file of tokens, one a line, or a list, to use instead of counting."""
+    hash_buckets: PositiveInt | None = None
+    """Alone, ids come from a hash and there is no vocabulary. Beside one, unknown tokens are hashed."""
+
+    @property
+    def counting(self) -> tuple[int, int] | None:
+        if self.vocabulary or (self.hash_buckets and not self.max_size and not self.min_count):
+            return None
+        return self.max_size or _DEFAULT_MAX_SIZE, self.min_count or 1
+
+    @property
+    def given_tokens(self) -> Sequence[str] | None:
+        return None if self.counting else self.vocabulary or []
+
+    @property
+    def blank_tokens(self) -> Sequence[str]:
+        return self.missing
+
+    def fit_ids(self, findings: Findings, longest: int | None = None, length: int | None = None) -> Fitted:
+        """Describes one id a row or, given the `longest` default, a padded list of them."""
+        vocabulary, notes, shape = findings.vocabulary, [], []
+        size = len(vocabulary.tokens)
+        if cut := vocabulary.distinct - size:
+            share = 1 - vocabulary.counts.sum() / vocabulary.occurrences
+            notes.append(
+                f"max_size and min_count cut off {cut:,} of {vocabulary.distinct:,} distinct tokens "
+                f"({share:.1%} of occurrences)."
+            )
+        if longest:
+            width, cut_notes = findings.measure.padded_length(length, longest)
+            shape, notes = [width], notes + cut_notes
+        tensor = Tensor(
+            role="ids" if shape else "id",
+            dtype="int64",
+            shape=shape,
+            ids=FIRST_ID + size + (self.hash_buckets or 0),
+            first_rare_id=FIRST_ID + int((vocabulary.counts > _RARE_COUNT).sum()) if self.counting else None,
+        )
+        return Fitted(tensors={"": tensor}, constants={"size": size}, notes=notes)
+
+    def hash_unknown(self, ids: tf.Tensor, tokens: tf.Tensor, bound: Bound) -> tf.Tensor:
+        import tensorflow as tf
+
+        if not self.hash_buckets:
+            return ids
+        hashed = tf.strings.to_hash_bucket_fast(tokens, self.hash_buckets) + FIRST_ID + bound.fitted.constants["size"]
+        return tf.where(tf.equal(ids, UNKNOWN_ID), hashed, ids)
+
+
+def padded(rows: tf.RaggedTensor, width: int) -> tf.Tensor:
+    """Cuts or pads each row to one width, with zeros."""
+    return rows.to_tensor(shape=[None, width, *rows.shape[2:]])
+
+
+def length_counts(lengths: np.ndarray) -> collections.Counter[int]:
+    distinct, counts = np.unique(lengths, return_counts=True)
+    return collections.Counter(dict(zip(distinct.tolist(), counts.tolist(), strict=True)))

@@ -1,0 +1,147 @@
+"""What a source is given, and what it gives back."""
+
+import abc
+import contextlib
+import dataclasses
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, ClassVar
+
+import numpy as np
+import pyarrow as pa
+
+from beam_pipeline import files
+from beam_pipeline.errors import Error
+from beam_pipeline.sources.columns import Wanted
+from beam_pipeline.sources.options import SourceOptions
+
+# A block is a table of cells, with these columns beside them. No header can hold the names.
+FILE = "\0file"  # The file's index.
+ROW = "\0row"  # The row's place in its file, from 0.
+LINE = "\0line"  # The line that it starts on, from 1, in text files.
+PLACE = "\0place"  # A hash of the file and the place.
+FAULT = "\0fault"  # Why the row could not be read at all; its cells are then null.
+RAW = "\0raw"  # The start of such a row's text.
+ORIGIN = (FILE, ROW, LINE, PLACE, FAULT, RAW)
+_GZIP_MAGIC = b"\x1f\x8b\x08"
+
+
+@dataclass(frozen=True)
+class File:
+    path: str
+    size: int
+    format: str
+    index: int = 0
+    salt: int = 0
+    """Tells this file's rows from those at the same places in others."""
+    split: str | None = None
+    values: Mapping[str, str] = field(default_factory=dict)
+    """The columns that its path gives."""
+    title: str = ""
+    """What to call a file that the user never named."""
+
+    def __str__(self) -> str:
+        return self.title or self.path
+
+
+@dataclass(frozen=True)
+class Part:
+    """Whole rows of a file: by default, all of them."""
+
+    file: File
+    start: int = 0
+    end: int | None = None
+    first_row: int = 0
+    first_line: int = 1
+    plan: Any = None
+    """What the source decided about the whole file."""
+
+    @property
+    def size(self) -> int:
+        return (self.file.size if self.end is None else self.end) - self.start
+
+
+class Source(abc.ABC):
+    """Reads one format.
+
+    A large file is cut in three steps, so that workers share the work: `ranges` names stretches of it, `survey` looks
+    at each, and `parts` joins what they found into parts whose row numbers are exact.
+    """
+
+    has_schema: ClassVar[bool] = True
+    """Whether a file declares its columns. Where it does not, an absent column is a missing value."""
+    wraps_values: ClassVar[bool] = False
+    """Whether single values come as lists of one."""
+
+    def __init__(self, options: SourceOptions, wanted: Wanted, block_bytes: int) -> None:
+        self.options, self.wanted, self.block_bytes = options, wanted, block_bytes
+
+    @abc.abstractmethod
+    def read(self, part: Part) -> Iterator[pa.Table]:
+        """Yields the part's rows, as made by `block`."""
+
+    def ranges(self, file: File) -> list[Part]:
+        return [Part(file)]
+
+    @abc.abstractmethod
+    def survey(self, stretch: Part) -> Any: ...
+
+    def parts(self, surveys: Sequence[Any]) -> list[Part]:
+        return [part for parts in surveys for part in parts]
+
+    def decide(self, part: Part) -> tuple[Part, dict[str, Any]]:
+        """Returns the part with its `plan`, and the decisions about its file that the manifest records."""
+        return part, {}
+
+
+def block(
+    cells: pa.Table, first_row: int, count: int, lines: np.ndarray | None = None, bad: Mapping[int, tuple[str, str]] = {}
+) -> pa.Table:
+    """Makes a block of `count` rows. `bad` gives the reason and text of each row that `cells` leaves out."""
+    faults = raw = pa.nulls(count, pa.string())
+    if bad:
+        is_bad = np.zeros(count, bool)
+        is_bad[list(bad)] = True
+        if cells.num_columns:
+            cells = cells.take(pa.array(np.cumsum(~is_bad) - 1, mask=is_bad))
+        reasons, texts = zip(*(bad[row] for row in sorted(bad)), strict=True)
+        which = pa.array(np.cumsum(is_bad) - 1, mask=~is_bad)
+        faults, raw = pa.array(reasons).take(which), pa.array([text[:200] for text in texts]).take(which)
+    origin = [np.arange(first_row, first_row + count), pa.nulls(count, pa.int64()) if lines is None else lines]
+    return pa.table([*cells.columns, *origin, faults, raw], [*cells.column_names, ROW, LINE, FAULT, RAW])
+
+
+def is_gzip(file: pa.NativeFile) -> bool:
+    return bool(file.read_at(len(_GZIP_MAGIC), 0) == _GZIP_MAGIC)
+
+
+@contextlib.contextmanager
+def open_part(part: Part, encoding: str = "utf-8") -> Iterator[pa.NativeFile]:
+    """Opens a part's bytes, unzipped and as UTF-8, and names the file in whatever goes wrong."""
+    try:
+        with files.open_input(part.file.path) as file:
+            if part.end is not None:
+                yield file.get_stream(part.start, part.size)
+            else:
+                stream = pa.CompressedInputStream(file, "gzip") if is_gzip(file) else file
+                yield pa.transcoding_input_stream(stream, encoding, "utf-8")
+    except UnicodeError as error:
+        raise Error(f"{part.file} is not {encoding} text ({error}). Set source.encoding to its encoding.") from None
+    except (OSError, pa.ArrowException) as error:
+        raise Error(f"{part.file} cannot be read; it may be damaged or cut short: {error}") from None
+
+
+def can_be_cut(file: File) -> bool:
+    with files.open_input(file.path) as opened:
+        return not is_gzip(opened)
+
+
+def join_parts(parts: Sequence[Part], size: int) -> list[Part]:
+    """Joins neighbouring parts of one file until each has about `size` bytes."""
+    joined: list[Part] = []
+    for part in parts:
+        if joined and joined[-1].size + part.size // 2 < size:
+            joined[-1] = dataclasses.replace(joined[-1], end=part.end)
+        else:
+            joined.append(part)
+    return joined

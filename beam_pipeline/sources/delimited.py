@@ -1,0 +1,85 @@
+"""CSV and TSV. Every cell is read as text; the kinds decide what it means."""
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.csv
+
+from beam_pipeline import arrays
+from beam_pipeline.errors import Error
+from beam_pipeline.sources.base import FAULT, File, Part, block
+from beam_pipeline.sources.header import decide_dialect
+from beam_pipeline.sources.lines import Rows
+from beam_pipeline.sources.text_files import QUOTE_ADVICE, Dialect, TextSource
+
+_MISQUOTED = "text follows a closing quote; if quotes are plain text in this file, set source.quote to none"
+
+
+class Delimited(TextSource):
+    def dialect(self, file: File) -> Dialect:
+        return decide_dialect(file, self.options, self.wanted.names)
+
+    def parse(self, rows: Rows, part: Part) -> pa.Table:
+        dialect: Dialect = part.plan
+        blank = rows.blank()
+        lines = rows.lines[:-1][~blank] + part.first_line
+        if not len(lines):
+            return block(pa.table({}), 0, 0)
+        if not dialect.names:
+            raise Error(f"{part.file} has no header among its first lines. Set source.skip_rows or source.columns.")
+        dropped = blank.copy()
+        for row in rows.misquoted().tolist():
+            # Over several lines, the quote has swallowed rows, and there is no telling where they end.
+            if row == len(rows) or rows.lines[row + 1] - rows.lines[row] > 1:
+                line = part.first_line + rows.lines[row]
+                raise Error(f"{part.file}, line {line}: a quote opens here and is not closed properly. {QUOTE_ADVICE}")
+            dropped[row] = True
+        reasons = dict.fromkeys(np.flatnonzero(dropped & ~blank).tolist(), _MISQUOTED)
+        names = self.wanted.to_read(dialect.names, part.file)
+        cells, widths = _cells(rows.cleaned(dropped), dialect, names)
+        parsed, places = np.flatnonzero(~dropped), np.cumsum(~blank) - 1
+        for index, width in widths.items():
+            reasons[parsed[index]] = f"the row has {width} cell{'s' * (width != 1)}, not {len(dialect.names)}"
+        bad = {int(places[row]): (reason, rows.text(row)) for row, reason in reasons.items()}
+        return _mark_headers(block(cells, part.first_row, len(lines), lines, bad), names)
+
+
+def _cells(data: np.ndarray, dialect: Dialect, names: list[str]) -> tuple[pa.Table, dict[int, int]]:
+    """Parses clean rows. Returns the named columns, and the width of each row that was left out for its width."""
+    widths: dict[int, int] = {}
+
+    def skip(row: pyarrow.csv.InvalidRow) -> str:
+        widths[row.number - 1] = row.actual_columns
+        return "skip"
+
+    if not len(data):
+        return pa.table({name: pa.array([], pa.string()) for name in names}), widths
+    table = pyarrow.csv.read_csv(
+        pa.BufferReader(pa.py_buffer(data)),
+        pyarrow.csv.ReadOptions(use_threads=False, block_size=len(data) + 1, column_names=dialect.names),
+        pyarrow.csv.ParseOptions(
+            delimiter=dialect.syntax.delimiter,
+            quote_char=dialect.syntax.quote or False,
+            newlines_in_values=True,
+            invalid_row_handler=skip,
+        ),
+        pyarrow.csv.ConvertOptions(
+            check_utf8=False,
+            column_types=dict.fromkeys(dialect.names, pa.string()),
+            null_values=[""],
+            strings_can_be_null=True,
+            include_columns=names,
+        ),
+    )
+    return table, widths
+
+
+def _mark_headers(table: pa.Table, names: list[str]) -> pa.Table:
+    """Faults the headers left inside a file that was joined from several. One column alone is too little evidence."""
+    repeated = np.full(len(table), len(names) > 1)
+    for name in names:
+        repeated &= arrays.mask(pc.equal(table[name], name))
+        if not repeated.any():
+            return table
+    faults = pc.if_else(pa.array(repeated), "the row repeats the header", table[FAULT])
+    return table.set_column(table.column_names.index(FAULT), FAULT, faults)

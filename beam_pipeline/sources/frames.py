@@ -1,0 +1,117 @@
+"""In-memory tables: pandas and Python objects to Arrow and back, and the file that carries a frame to the workers."""
+
+import json
+import numbers
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet
+
+from beam_pipeline import arrays, files
+from beam_pipeline.errors import Error
+from beam_pipeline.sources.base import File
+from beam_pipeline.sources.columns import Wanted
+
+_TITLE = "the data"
+_GROUP_BYTES = 8 << 20
+_DEEPEST = 32
+_LISTS = list | tuple | set | frozenset | np.ndarray
+_NULLABLE = {pa.bool_(): pd.BooleanDtype(), pa.int64(): pd.Int64Dtype(), pa.uint64(): pd.UInt64Dtype()}
+
+
+def _is_null(value: object) -> bool:
+    return value is None or value is pd.NA or value is pd.NaT or (isinstance(value, float) and value != value)
+
+
+def spelled(value: object) -> str | None:
+    """Returns a value as the text that a CSV file would hold."""
+    if _is_null(value):
+        return None
+    if isinstance(value, bool | np.bool_):
+        return str(value).lower()
+    if isinstance(value, numbers.Real) and not isinstance(value, numbers.Integral) and float(value).is_integer():
+        return str(int(float(value)))
+    if isinstance(value, _LISTS | dict):
+        return json.dumps(value if isinstance(value, dict) else list(value), default=_plain, ensure_ascii=False)
+    return value.decode(errors="backslashreplace") if isinstance(value, bytes) else str(value)
+
+
+def _plain(value: object) -> object:
+    return value.tolist() if isinstance(value, np.generic | np.ndarray) else str(value)
+
+
+def from_objects(values: Sequence[Any], depth: int = 0) -> pa.Array:
+    """Converts Python values exactly. Where their types disagree, they become text, as they would in a CSV file."""
+    present = [value for value in values if not _is_null(value)]
+    types = set(map(type, present))
+    if types and depth < _DEEPEST and all(issubclass(kind, dict) for kind in types):
+        keys = list(dict.fromkeys(key for value in present for key in value))
+        fields = [from_objects([None if _is_null(value) else value.get(key) for value in values], depth + 1) for key in keys]
+        if keys:
+            return pa.StructArray.from_arrays(fields, list(map(str, keys)), mask=pa.array(map(_is_null, values)))
+    elif types and depth < _DEEPEST and all(issubclass(kind, _LISTS) for kind in types):
+        lengths = np.array([0 if _is_null(value) else len(value) for value in values])
+        return arrays.nest(_items(present, types, depth), lengths, np.array(list(map(_is_null, values))))
+    elif depth < _DEEPEST and (len(types) < 2 or types == {int, float}):
+        try:
+            return arrays.whole(pa.array(values, from_pandas=True))
+        except (pa.ArrowException, OverflowError):
+            pass
+    return pa.array(map(spelled, values), pa.string())
+
+
+def _items(lists: Sequence[Any], types: set[type], depth: int) -> pa.Array:
+    if types == {np.ndarray} and len({(value.dtype, value.shape[1:]) for value in lists}) == 1:
+        if lists[0].dtype.kind in "biuf":
+            joined = np.concatenate(lists)
+            items = pa.array(joined.ravel())
+            for size in reversed(joined.shape[1:]):
+                items = pa.FixedSizeListArray.from_arrays(items, size)
+            return items
+    ordered = (sorted(value, key=str) if isinstance(value, set | frozenset) else value for value in lists)
+    return from_objects([item for value in ordered for item in value], depth + 1)
+
+
+def from_series(series: pd.Series) -> pa.Array:
+    if isinstance(series.dtype, pd.SparseDtype):
+        series = series.sparse.to_dense()
+    if isinstance(series.dtype, pd.CategoricalDtype):
+        codes = series.cat.codes.to_numpy()
+        return from_series(series.cat.categories.to_series()).take(pa.array(codes, mask=codes < 0))
+    if isinstance(series.dtype, pd.PeriodDtype | pd.IntervalDtype) or series.dtype.kind == "c":
+        series = series.astype(str).mask(series.isna())
+    return from_objects(series.tolist()) if series.dtype == object else arrays.whole(pa.array(series, from_pandas=True))
+
+
+def to_frame(columns: Mapping[str, pa.Array]) -> pd.DataFrame:
+    """Converts to pandas, keeping integers and booleans exact where some are missing."""
+    return pd.DataFrame(
+        {
+            name: values.to_pandas(types_mapper=_NULLABLE.get if values.null_count else None)
+            for name, values in columns.items()
+        }
+    )
+
+
+def to_table(data: object, wanted: Wanted) -> pa.Table:
+    """Converts the wanted columns of a pandas DataFrame, or of anything that exports Arrow."""
+    if isinstance(data, pd.DataFrame):
+        frame = data.rename(columns=str)
+        if levels := [name for name in frame.index.names if name is not None and name not in frame.columns]:
+            frame = frame.reset_index(levels).rename(columns=str)
+        return pa.table({name: from_series(frame[name]) for name in wanted.to_read(list(frame.columns), _TITLE)})
+    if not hasattr(data, "__arrow_c_stream__") and not hasattr(data, "__arrow_c_array__"):
+        raise Error(f"data must be a path, a DataFrame or a table that exports Arrow, not {type(data).__name__}.")
+    table = pa.table(data)
+    return table.select(wanted.to_read(table.column_names, _TITLE))
+
+
+def spill(table: pa.Table, path: str) -> File:
+    """Writes a table where workers can read it, so that its rows do not travel inside the job graph."""
+    rows = max(1, _GROUP_BYTES * len(table) // max(1, table.nbytes))
+    with files.create(path) as file:
+        pyarrow.parquet.write_table(table, file, rows, use_dictionary=False, compression="none", write_statistics=False)
+    return File(path, files.size(path) or 0, "parquet", title=_TITLE)

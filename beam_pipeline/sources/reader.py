@@ -1,0 +1,101 @@
+"""Reads parts of files, in any format, as blocks that hold the wanted columns under the spec's names."""
+
+import collections
+import json
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+
+import numpy as np
+import pyarrow as pa
+
+from beam_pipeline import arrays
+from beam_pipeline.hashing import mix
+from beam_pipeline.sources.base import FAULT, FILE, LINE, ORIGIN, PLACE, RAW, ROW, File, Part, Source
+from beam_pipeline.sources.columns import NoColumn, Wanted, descend, leaves
+from beam_pipeline.sources.explode import explode
+from beam_pipeline.sources.formats import FORMATS
+from beam_pipeline.sources.options import SourceOptions
+
+
+@dataclass
+class ReadLog:
+    """What was learned about the files while reading them."""
+
+    found: set[str] = field(default_factory=set)
+    """The wanted columns that some record has."""
+    offered: set[str] = field(default_factory=set)
+    """The columns of files that lack a wanted one, to suggest from."""
+    decisions: collections.Counter[str] = field(default_factory=collections.Counter)
+    """How many files each set of decisions, as JSON, holds for."""
+
+    def add(self, other: "ReadLog") -> None:
+        self.found |= other.found
+        self.offered |= other.offered
+        self.decisions += other.decisions
+
+
+@dataclass(frozen=True)
+class Reader:
+    options: SourceOptions
+    wanted: Wanted
+    block_bytes: int = 4 << 20
+
+    def source(self, file: File) -> Source:
+        return FORMATS[file.format][0](self.options, self.wanted, self.block_bytes)
+
+    def blocks(self, parts: Iterable[Part], log: ReadLog) -> Iterator[pa.Table]:
+        """Yields the parts' rows in order. Small blocks are joined, since each block has a fixed cost per column."""
+        pending: list[pa.Table] = []
+        size = 0
+        for part in parts:
+            for table in self._read(part, log):
+                if pending and table.schema != pending[0].schema:
+                    yield pa.concat_tables(pending).combine_chunks()
+                    pending, size = [], 0
+                pending.append(table)
+                size += table.get_total_buffer_size()
+                if size >= self.block_bytes // 2:
+                    yield pa.concat_tables(pending).combine_chunks()
+                    pending, size = [], 0
+        if pending:
+            yield pa.concat_tables(pending).combine_chunks()
+
+    def _read(self, part: Part, log: ReadLog) -> Iterator[pa.Table]:
+        if not part.file.size:
+            return
+        source = self.source(part.file)
+        part, decisions = source.decide(part)
+        if not part.first_row:
+            log.decisions[json.dumps({"format": part.file.format, **decisions})] += 1
+        for table in source.read(part):
+            if len(table):
+                table = self._pick(table, part.file, source, log)
+                yield explode(table, source.wraps_values) if self.options.explode else table
+
+    def _pick(self, table: pa.Table, file: File, source: Source, log: ReadLog) -> pa.Table:
+        own = {name: cells for name, cells in zip(table.schema.names, table.columns, strict=True) if name not in ORIGIN}
+        columns = {}
+        for name, (column, *steps) in self.wanted.find(list(own), file).items():
+            if (cells := descend(arrays.whole(own[column]), steps)) is not None:
+                columns[name] = cells
+        for name, value in file.values.items():
+            if name not in columns and (self.wanted.others or name in self.wanted.names):
+                columns[name] = pa.repeat(pa.scalar(value), len(table))
+        log.found.update(columns)
+        for name in self.wanted.names:
+            if name not in columns:
+                offered = [leaf for column, cells in own.items() for leaf in leaves(column, cells.type)]
+                if source.has_schema and name not in self.wanted.optional:
+                    raise NoColumn(file, name, offered)
+                log.offered.update(offered)
+                columns[name] = pa.nulls(len(table))
+        columns |= {name: table[name] for name in (ROW, LINE, FAULT, RAW)}
+        columns[FILE] = np.full(len(table), file.index, np.int32)
+        columns[PLACE] = mix(mix(arrays.numpy(table[ROW])) ^ np.uint64(file.salt))
+        return pa.table(columns)
+
+    def check_found(self, log: ReadLog) -> None:
+        """Refuses a column that no record has: where files declare no columns, a misspelling looks like that."""
+        for name in self.wanted.names:
+            if log.offered and name not in log.found and name not in self.wanted.optional:
+                raise NoColumn("the source", name, sorted(log.offered))

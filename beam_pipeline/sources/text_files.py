@@ -1,0 +1,161 @@
+"""What CSV and JSON Lines share: cutting a text file into parts of whole rows, and reading them in chunks."""
+
+import abc
+import codecs
+import dataclasses
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from beam_pipeline import arrays, files, limits
+from beam_pipeline.errors import Error
+from beam_pipeline.sources.base import File, Part, Source, can_be_cut, join_parts, open_part
+from beam_pipeline.sources.lines import Rows, Syntax, whole_lines
+
+_LINE_END = re.compile(rb"\r\n|\n|\r(?=[^\n])")
+_SURVEY_BYTES = 8 << 20
+_PEEK_BYTES = 1 << 16
+QUOTE_ADVICE = "Close the quote or, if quotes are plain text in this file, set source.quote to none."
+
+
+@dataclass(frozen=True)
+class Dialect:
+    """How one file is written, and where its rows begin."""
+
+    syntax: Syntax = dataclasses.field(default_factory=Syntax)
+    names: tuple[str, ...] = ()
+    offset: int = 0
+    line: int = 1
+
+
+class _Reading(NamedTuple):
+    """A stretch of lines, on one assumption about whether it starts inside quotes."""
+
+    first_offset: int | None
+    lines_before: int
+    rows: int
+    ends_inside: bool
+
+
+class _Survey(NamedTuple):
+    stretch: Part
+    line_count: int
+    readings: tuple[_Reading, ...]
+
+
+def too_long(file: File, where: str) -> Error:
+    return Error(
+        f"{file}, {where}: a row is longer than {limits.ROW_BYTES >> 20} MiB, the limit. "
+        f"A quote may have been left open. {QUOTE_ADVICE}"
+    )
+
+
+def check_utf8(data: bytes, file: File, first_line: int) -> None:
+    try:
+        arrays.pack(data, np.array([0, len(data)])).cast(pa.large_string())
+    except pa.ArrowInvalid:
+        line = first_line + data.count(b"\n", 0, len(data.decode(errors="replace").partition("�")[0].encode()))
+        raise Error(
+            f"{file}, line {line}: this is not UTF-8 text. Set source.encoding (such as cp1252 or utf-16) "
+            "or, if the file is not text, source.format."
+        ) from None
+
+
+def bom_bytes(head: bytes) -> int:
+    return len(codecs.BOM_UTF8) if head.startswith(codecs.BOM_UTF8) else 0
+
+
+class TextSource(Source):
+    @abc.abstractmethod
+    def dialect(self, file: File) -> Dialect: ...
+
+    @abc.abstractmethod
+    def parse(self, rows: Rows, part: Part) -> pa.Table:
+        """Makes a block of rows, the first of which is at the part's first row and line."""
+
+    def decide(self, part: Part) -> tuple[Part, dict[str, object]]:
+        if part.plan is None:
+            dialect = self.dialect(part.file)
+            part = dataclasses.replace(part, plan=dialect, first_line=dialect.line)
+        if delimiter := part.plan.syntax.delimiter:
+            return part, {"delimiter": delimiter, "first_data_line": part.plan.line}
+        return part, {}
+
+    def read(self, part: Part) -> Iterator[pa.Table]:
+        with open_part(part, self.options.encoding) as stream:
+            if part.end is None:
+                stream.read(part.plan.offset)
+            # A part was cut to be about one block, so it is read at once.
+            size = min(part.size + 1, 2 * self.block_bytes) if part.end else self.block_bytes
+            rest, finished = b"", False
+            while not finished:
+                asked = max(size, len(rest))
+                more = stream.read(asked)
+                data, finished = rest + more, len(more) < asked
+                lines = data if finished else data[: whole_lines(data)]
+                check_utf8(lines, part.file, part.first_line)
+                rows = Rows(lines, part.plan.syntax)
+                table = self.parse(rows, part)
+                part = dataclasses.replace(
+                    part, first_row=part.first_row + len(table), first_line=part.first_line + int(rows.lines[-1])
+                )
+                rest = data[rows.offsets[-1] :]
+                if max(len(rest), np.diff(rows.offsets).max(initial=0)) > limits.ROW_BYTES:
+                    raise too_long(part.file, f"line {part.first_line}")
+                if finished and rest:
+                    raise Error(f"{part.file}, line {part.first_line}: a quote opens and never closes. {QUOTE_ADVICE}")
+                yield table
+
+    def ranges(self, file: File) -> list[Part]:
+        if self.options.encoding != "utf-8" or not can_be_cut(file):
+            return [Part(file)]
+        dialect, step = self.dialect(file), min(self.block_bytes, _SURVEY_BYTES)
+        starts = range(dialect.offset, file.size, step)
+        return [Part(file, start, min(start + step, file.size), plan=dialect) for start in starts]
+
+    def survey(self, stretch: Part) -> _Survey:
+        """Counts the rows that start in a stretch, both ways: only the stretches before it know which is right."""
+        if stretch.end is None:
+            return _Survey(stretch, 0, ())
+        with files.open_input(stretch.file.path) as file:
+            is_first = stretch.start == stretch.plan.offset
+            start = stretch.start if is_first else _next_line(file, stretch.start, stretch.file)
+            data = file.read_at(_next_line(file, stretch.end, stretch.file) - start, start)
+        outside = Rows(data, stretch.plan.syntax)
+        readings = [_Reading(start, 0, int((~outside.blank()).sum()) + outside.ends_inside, outside.ends_inside)]
+        quote = stretch.plan.syntax.quote.encode()
+        if quote and quote in data and len(inside := Rows(data, stretch.plan.syntax, inside=True)):
+            count = int((~inside.blank()[1:]).sum()) + inside.ends_inside
+            readings.append(_Reading(start + int(inside.offsets[1]), int(inside.lines[1]), count, inside.ends_inside))
+        else:
+            readings.append(_Reading(None, 0, 0, True))
+        return _Survey(stretch, outside.line_count, tuple(readings))
+
+    def parts(self, surveys: Sequence[_Survey]) -> list[Part]:
+        file, dialect = surveys[0].stretch.file, surveys[0].stretch.plan
+        if dialect is None:
+            return [Part(file)]
+        starts, inside, row, line = [], False, 0, dialect.line
+        for survey in surveys:
+            reading = survey.readings[inside]
+            if reading.first_offset is not None:
+                starts.append((reading.first_offset, row, line + reading.lines_before))
+            inside, row, line = reading.ends_inside, row + reading.rows, line + survey.line_count
+        ends = [start for start, _, _ in starts[1:]] + [file.size]
+        parts = [Part(file, start, end, row, line, dialect) for (start, row, line), end in zip(starts, ends, strict=True)]
+        return join_parts([part for part in parts if part.size], self.block_bytes)
+
+
+def _next_line(opened: pa.NativeFile, position: int, file: File) -> int:
+    """Returns the first start of a line at or after a position."""
+    for start in range(position - 1, position + limits.ROW_BYTES, _PEEK_BYTES):
+        data = opened.read_at(min(_PEEK_BYTES + 1, file.size - start), start)
+        if end := _LINE_END.search(data):
+            return start + end.end()
+        if start + len(data) >= file.size:
+            return file.size
+    raise too_long(file, f"byte {position:,}")

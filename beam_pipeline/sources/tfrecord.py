@@ -1,0 +1,96 @@
+"""TFRecords of Example or SequenceExample, with every checksum verified."""
+
+import struct
+from collections.abc import Iterator
+
+import numpy as np
+import pyarrow as pa
+
+from beam_pipeline import limits, records
+from beam_pipeline.errors import Error
+from beam_pipeline.sources.base import File, Part, Source, block, can_be_cut, open_part
+
+_LENGTH = struct.Struct("<Q")
+_FRAME_BYTES = records.HEAD_BYTES + records.TAIL_BYTES
+_FEATURE_LISTS = "\0feature_lists"
+
+
+class TFRecord(Source):
+    has_schema = False
+    wraps_values = True
+
+    def survey(self, stretch: Part) -> list[Part]:
+        """Walks the whole file, since only a record's length says where the next one starts."""
+        if not can_be_cut(stretch.file):
+            return [stretch]
+        parts, start = [], 0
+        for _, offsets, row in _chunks(stretch, self.block_bytes):
+            parts.append(Part(stretch.file, start, start + int(offsets[-1]), row))
+            start += int(offsets[-1])
+        return parts
+
+    def read(self, part: Part) -> Iterator[pa.Table]:
+        for payloads, row in verified_payloads(part, self.block_bytes):
+            yield from _decode(payloads, row)
+
+
+def verified_payloads(part: Part, block_bytes: int) -> Iterator[tuple[list[bytes], int]]:
+    """Yields the contents of a part's records in chunks, each with the number of its first record."""
+    for data, offsets, row in _chunks(part, block_bytes):
+        payloads = records.payloads_of(data, offsets)
+        word_at = np.ndarray(len(data) - 3, "<u4", data, strides=(1,))
+        lengths, which = np.unique(np.diff(offsets) - _FRAME_BYTES, return_inverse=True)
+        heads = records.checksums([_LENGTH.pack(length) for length in lengths])[which]
+        tails = records.checksums(payloads)
+        wrong = (word_at[offsets[:-1] + 8] != heads) | (word_at[offsets[1:] - records.TAIL_BYTES] != tails)
+        if wrong.any():
+            raise _damaged(part.file, row + int(wrong.argmax()))
+        yield payloads, row
+
+
+def _damaged(file: File, row: int) -> Error:
+    return Error(f"{file}, record {row + 1}: the checksum is wrong. The file is damaged, or is not a TFRecord file.")
+
+
+def _chunks(part: Part, block_bytes: int) -> Iterator[tuple[bytes, np.ndarray, int]]:
+    """Yields bytes, the offsets of the whole records in them, and the number of the first of those."""
+    rest, row, size = b"", part.first_row, part.size if part.end else block_bytes
+    with open_part(part) as stream:
+        while more := stream.read(max(size, len(rest))):
+            data = rest + more
+            offsets, end, last, unpack = [], 0, len(data) - _LENGTH.size, _LENGTH.unpack_from
+            while end <= last:
+                offsets.append(end)
+                end += unpack(data, end)[0] + _FRAME_BYTES
+            if end <= len(data):
+                offsets.append(end)
+            if len(offsets) > 1:
+                yield data, np.array(offsets), row
+            rest, row = data[offsets[-1] :], row + len(offsets) - 1
+            if len(rest) >= records.HEAD_BYTES:
+                if records.checksums([rest[:8]]).astype("<u4").tobytes() != rest[8:12]:
+                    raise _damaged(part.file, row)
+                if unpack(rest)[0] > limits.ROW_BYTES:
+                    raise Error(f"{part.file}, record {row + 1} is over {limits.ROW_BYTES >> 20} MiB, the limit.")
+    if rest:
+        raise Error(f"{part.file} is cut short in record {row + 1}.")
+
+
+def _decode(payloads: list[bytes], row: int) -> Iterator[pa.Table]:
+    """Decodes records, halving a batch in which one is not an Example or a feature changes its type."""
+    # Imported here, as the trainer reads specs where tfx-bsl is not installed.
+    from tfx_bsl.coders.sequence_example_coder import SequenceExamplesToRecordBatchDecoder
+
+    try:
+        # An Example is a SequenceExample with a context alone.
+        table = pa.Table.from_batches([SequenceExamplesToRecordBatchDecoder(_FEATURE_LISTS).DecodeBatch(payloads)])
+    except (RuntimeError, ValueError):
+        if half := len(payloads) // 2:
+            yield from _decode(payloads[:half], row)
+            yield from _decode(payloads[half:], row + half)
+        else:
+            yield block(pa.table({}), row, 1, bad={0: ("the record is not an Example", repr(payloads[0][:200]))})
+        return
+    table = table.flatten()
+    names = [name.removeprefix(f"{_FEATURE_LISTS}.") for name in table.column_names]
+    yield block(table.rename_columns(names), row, len(payloads))
