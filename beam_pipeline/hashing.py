@@ -18,17 +18,26 @@ def mix(values: np.ndarray) -> np.ndarray:
     return mixed ^ (mixed >> np.uint64(31))
 
 
+def _words(data: np.ndarray, starts: np.ndarray, lengths: np.ndarray) -> np.ndarray:
+    """Reads up to eight bytes at each start, as a little-endian integer."""
+    word_at = np.ndarray(len(data) + 1, "<u8", np.concatenate([data, np.zeros(8, np.uint8)]), strides=(1,))
+    return word_at[starts] & _LOW_BYTES.take(lengths, mode="clip")
+
+
+def first_words(strings: pa.Array) -> np.ndarray:
+    data, offsets = arrays.unpack(strings)
+    return _words(data, offsets[:-1], np.diff(offsets))
+
+
 def hash_strings(strings: pa.Array) -> np.ndarray:
     """Hashes each string, as the sum of its scrambled eight-byte words."""
     data, offsets = arrays.unpack(strings)
-    padded = np.concatenate([data, np.zeros(8, np.uint8)])
-    word_at = np.ndarray(len(data) + 1, "<u8", padded, strides=(1,))
     lengths = np.diff(offsets).astype(np.int64)
-    sums = mix(word_at[offsets[:-1]] & _LOW_BYTES[np.minimum(lengths, 8)])
+    sums = mix(first_words(strings))
     if len(long := np.flatnonzero(lengths > 8)):
         counts = (lengths[long] - 1) // 8
         skipped = (arrays.ranks(counts) + 1) * 8
         owners = np.repeat(long, counts)
-        words = word_at[offsets[owners] + skipped] & _LOW_BYTES[np.minimum(lengths[owners] - skipped, 8)]
+        words = _words(data, offsets[owners] + skipped, lengths[owners] - skipped)
         sums[long] += np.add.reduceat(mix(words ^ mix(skipped)), arrays.offsets_of(counts)[:-1])
     return mix(sums + lengths.astype(np.uint64))

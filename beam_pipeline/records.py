@@ -16,6 +16,8 @@ from beam_pipeline import arrays
 from beam_pipeline.folder.manifest import Storage
 
 HEAD_BYTES, TAIL_BYTES = 12, 4
+FRAME_BYTES = HEAD_BYTES + TAIL_BYTES
+_LENGTH = struct.Struct("<Q")
 _LIST_FIELD = {"bytes": 1, "float": 2, "int64": 3}
 _EMPTY, _TAIL = 0, 1  # The first two pieces of every block.
 _ABSENT = -1
@@ -55,7 +57,7 @@ def _header(name: str, list_field: int, opens_value: bool, length: int) -> bytes
 @functools.lru_cache(maxsize=1 << 17)
 def _head(opens_example: bool, length: int) -> bytes:
     opening = _field(1, length) if opens_example else b""
-    size = struct.pack("<Q", len(opening) + length)
+    size = _LENGTH.pack(len(opening) + length)
     return size + checksums([size]).astype("<u4").tobytes() + opening
 
 
@@ -148,7 +150,7 @@ def encode(columns: Mapping[str, tuple[pa.Array, Storage]], order: np.ndarray) -
             null = arrays.mask(values.is_null())
             payloads[null] = _EMPTY
             lengths = np.where(null, _ABSENT, lengths)
-            totals += null
+            totals += null  # Makes up for adding _ABSENT below.
         # A list of strings brings a tag for each of its items; any other payload is one field.
         opens_value = not (storage.is_list and storage.wire == "bytes")
         header = functools.partial(_header, name, _LIST_FIELD[storage.wire], opens_value)
@@ -165,7 +167,9 @@ def frame(payloads: pa.Array) -> pa.Array:
     return _frame(pieces, indices, lengths, rows, opens_example=False)
 
 
-def _frame(pieces: _Pieces, indices: np.ndarray, totals: np.ndarray, order: np.ndarray, opens_example: bool) -> pa.Array:
+def _frame(
+    pieces: _Pieces, indices: np.ndarray, totals: np.ndarray, order: np.ndarray, opens_example: bool
+) -> pa.Array:
     indices[0], sizes = pieces.add_by_length(totals, functools.partial(_head, opens_example))
     indices[-1] = _TAIL
     data = pieces.lay_out(np.ascontiguousarray(indices.T).take(order, axis=0))
@@ -182,3 +186,12 @@ def payloads_of(data: np.ndarray | bytes, offsets: np.ndarray) -> list[bytes]:
     valid = pa.py_buffer(b"\x55" * (len(bounds) // 8 + 1))
     slots = pa.Array.from_buffers(pa.large_binary(), len(bounds) - 1, [valid, pa.py_buffer(bounds), pa.py_buffer(data)])
     return list(arrays.numpy(slots)[::2].tolist())
+
+
+def offsets_in(data: bytes) -> np.ndarray:
+    """Returns where each whole record starts, and the last one ends."""
+    offsets, end, last, unpack = [], 0, len(data) - _LENGTH.size, _LENGTH.unpack_from
+    while end <= last:
+        offsets.append(end)
+        end += unpack(data, end)[0] + FRAME_BYTES
+    return np.array([*offsets, end] if end <= len(data) else offsets, np.int64)

@@ -1,6 +1,7 @@
 """The manifest of a data folder, and the card of a model folder."""
 
 import json
+import math
 from typing import Annotated, Any, ClassVar, Literal, Self
 
 import pydantic
@@ -11,6 +12,9 @@ from beam_pipeline.errors import Error, listed, suggest
 
 FORMAT_VERSION = 1
 UNFINISHED = "UNFINISHED.json"
+REPORT = "report.html"
+# For each shard, the byte offset and the number of rows of each run of records, so that a reader can start at any.
+RUNS = "runs.json"
 # Feature ids: the vocabulary starts after these two.
 MISSING_ID, UNKNOWN_ID, FIRST_ID = 0, 1, 2
 # An int64 has no NaN, so the graph is told of a missing value by one that no cell can give.
@@ -64,7 +68,10 @@ class Tensor(Entry):
     """An output of the graph, described well enough to build a model on it."""
 
     feature: str = ""
-    role: Literal["number", "flag", "id", "ids", "bag", "weights", "vector", "steps", "mask", "image", "label", "other"]
+    role: Literal[
+        "number", "flag", "id", "ids", "bag", "weights", "vector", "steps", "mask", "image", "label", "codes", "other"
+    ]
+    """The last two are for outputs of the spec's `transform`: ids with nothing reserved, and anything else."""
     dtype: Literal["float32", "int64", "string"] = "float32"
     shape: list[int] = Field(default_factory=list)
     """Without the batch dimension."""
@@ -118,6 +125,8 @@ class Description(Entry):
     targets: dict[str, Target]
     graph: str
     """Equal in folders that share a transform graph."""
+    job: str = ""
+    """The job that wrote the folder."""
     inventory: dict[InnerPath, int] = Field(default_factory=dict)
     """The size of every other file that recordmill wrote here."""
 
@@ -173,6 +182,11 @@ class Manifest(Description):
     unknown: dict[str, dict[str, float]]
     """Per feature and split, the share of sampled tokens that the vocabulary lacks."""
     notes: list[str]
+
+    @property
+    def tensor_bytes(self) -> int:
+        """How much memory one row takes after the graph."""
+        return sum(math.prod(own.shape) * (4 if own.dtype == "float32" else 8) for own in self.tensors.values())
 
     def split(self, name: str) -> SplitFiles:
         if name not in self.splits:

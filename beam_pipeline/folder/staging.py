@@ -5,6 +5,7 @@ deletes the old description and files, moves the new files in, and writes the ne
 """
 
 import contextlib
+import errno
 import fcntl
 import json
 import os
@@ -103,22 +104,36 @@ class Staging(Scratch):
             if files.is_file(full := files.join(self.out, path)):
                 raise Error(f"{full} is in the way, and recordmill did not write it. Move it, or choose another --out.")
 
+    def holds_everything(self) -> bool:
+        """Tells whether no attempt to publish has begun."""
+        return files.is_file(files.join(self.root, "claim")) and not files.is_file(self.temp(self.description.FILE))
+
     def publish(self, description: Description) -> None:
+        """A runner may call this again after any step of it, so the first call records what is to be done."""
+        final, published = self.temp(description.FILE), files.join(self.out, description.FILE)
+        if not files.is_file(final):
+            if files.is_file(published) and self.description.read(self.out).job == self.id:
+                return self._finish()
+            self.check()
+            new = {path: size for path, size in files.walk(self.new()).items() if not files.name(path).startswith(".")}
+            whole = description.model_copy(update={"inventory": new, "job": self.id})
+            # Written now, so that a full disk stops the job while the old folder is still whole.
+            files.write(final, whole.model_dump_json(indent=1, exclude_none=True))
         self.check()
-        new = {path: size for path, size in files.walk(self.new()).items() if not files.name(path).startswith(".")}
-        # Written now, so that a full disk stops the job while the old folder is still whole.
-        final = description.model_copy(update={"inventory": new})
-        files.write(self.temp(description.FILE), final.model_dump_json(indent=1, exclude_none=True))
-        owned = self.owned()
-        self.refuse_others(set(new), owned)
-        files.write(files.join(self.out, UNFINISHED), json.dumps(sorted(owned | set(new))))
-        for path in (description.FILE, *owned):
+        paths, owned = set(self.description.read(self.temp()).inventory), self.owned()
+        waiting = paths & set(files.walk(self.new()))
+        self.refuse_others(paths, owned)
+        files.write(files.join(self.out, UNFINISHED), json.dumps(sorted(owned | paths)))
+        for path in (description.FILE, *(owned - paths)):
             files.delete(files.join(self.out, path))
-        _prune(self.out, owned)
-        for path in new:
+        _prune(self.out, owned - paths)
+        for path in waiting:
             files.move(self.new(path), files.join(self.out, path))
         self.check()
-        files.move(self.temp(description.FILE), files.join(self.out, description.FILE))
+        files.move(final, published)
+        self._finish()
+
+    def _finish(self) -> None:
         files.delete(files.join(self.out, UNFINISHED))
         self.discard()
 
@@ -165,6 +180,8 @@ def claimed(scratch: Scratch) -> Iterator[None]:
         scratch.discard()
         if failure:
             raise Error(failure) from None
+        if os.strerror(errno.ENOSPC) in str(error):  # TensorFlow and Beam each wrap it in an error of their own.
+            raise Error(f"the disk that holds {files.parent(scratch.root)} is full. Nothing was replaced.") from None
         raise
 
 

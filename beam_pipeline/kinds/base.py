@@ -11,11 +11,12 @@ import pyarrow as pa
 from pydantic import Field
 from pydantic.json_schema import SkipJsonSchema
 
-from beam_pipeline.analysis.measures import Findings, Measure
+from beam_pipeline import arrays
 from beam_pipeline.folder.manifest import Entry, Storage, Target, Tensor
 from beam_pipeline.kinds import cells
 from beam_pipeline.kinds.cells import Faults
 from beam_pipeline.kinds.lookup import Lookup
+from beam_pipeline.kinds.measures import Findings, Measure
 from beam_pipeline.options import Options, Text, Texts
 
 if TYPE_CHECKING:
@@ -40,7 +41,7 @@ class Hints:
     decimal: str | None = None
     """The source's own option."""
     has_decimal_commas: bool = False
-    """Whether this is a semicolon file in which other columns show them."""
+    """Whether other columns show them."""
 
 
 class Fitted(Entry):
@@ -135,7 +136,11 @@ class Kind(Options, abc.ABC):
             values = self.read(raw, faults)
             return Coerced(values, values, faults)
         keys = cells.text(raw, faults, self.missing)
-        return Coerced(self.read(self.lookup.table, Faults()).take(self.lookup.find(keys)), keys, faults)
+        found, inner = self.lookup.find(keys), Faults()
+        values = self.read(self.lookup.table, inner)
+        for fault in inner:
+            faults.add(fault.rows[arrays.numpy(found)], f"after the lookup, {fault.reason}", *fault[2:])
+        return Coerced(values.take(found), keys, faults)
 
     # Analysis
 
@@ -152,6 +157,10 @@ class Kind(Options, abc.ABC):
     def blank_tokens(self) -> Sequence[str]:
         """The tokens that the graph must take for missing."""
         return ()
+
+    def to_measure(self, values: pa.Array, rows: pa.Array) -> pa.Array:
+        """Returns as much of some rows as `measure` needs."""
+        return values.take(rows)
 
     def measure(self, values: pa.ChunkedArray) -> Measure:
         """Measures some training rows; for a label, rows of any one split."""

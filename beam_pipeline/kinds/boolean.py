@@ -10,13 +10,13 @@ import pyarrow.compute as pc
 import pydantic
 
 from beam_pipeline import arrays
-from beam_pipeline.analysis.measures import Findings, Measure, Moments
 from beam_pipeline.errors import listed
 from beam_pipeline.folder.manifest import Storage, Target, Tensor
 from beam_pipeline.kinds import cells
 from beam_pipeline.kinds.base import FLAG, Bound, Fitted, Graph, Kind
 from beam_pipeline.kinds.cells import Faults
 from beam_pipeline.kinds.label import Required
+from beam_pipeline.kinds.measures import Findings, Measure, Moments
 from beam_pipeline.options import Texts
 
 if TYPE_CHECKING:
@@ -34,7 +34,7 @@ class Boolean(Kind):
     true_values: Texts | None = None
     false_values: Texts | None = None
 
-    reading_options = ("true_values", "false_values")
+    reading_options = ("true_values", "false_values", "missing")
 
     @pydantic.model_validator(mode="after")
     def _sides_differ(self) -> Self:

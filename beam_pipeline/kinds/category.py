@@ -7,12 +7,11 @@ from typing import TYPE_CHECKING, Literal
 
 import pyarrow as pa
 
-from beam_pipeline.analysis.measures import Counts, Findings, Measure
-from beam_pipeline.folder.manifest import FIRST_ID, Storage, Tensor
-from beam_pipeline.kinds import cells
-from beam_pipeline.kinds.base import TEXT, Bound, Fitted, Graph
+from beam_pipeline.folder.manifest import FIRST_ID, Tensor
+from beam_pipeline.kinds.base import Bound, Fitted, Graph
 from beam_pipeline.kinds.cells import Faults
 from beam_pipeline.kinds.classes import Classified
+from beam_pipeline.kinds.measures import Counts, Findings, Measure
 from beam_pipeline.kinds.tokens import Tokenized
 
 if TYPE_CHECKING:

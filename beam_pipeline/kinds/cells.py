@@ -19,17 +19,19 @@ class Fault(NamedTuple):
     reason: str
     misled: bool = False
     """Whether the cell shows that a choice made on the sample was wrong, which stops the job."""
+    is_late: bool = False
+    """Whether the cell could be read, so that the steps may still drop its row before it is rejected."""
 
 
 class Faults(list[Fault]):
-    def add(self, rows: np.ndarray, reason: str, misled: bool = False) -> None:
+    def add(self, rows: np.ndarray, reason: str, misled: bool = False, is_late: bool = False) -> None:
         if rows.any():
-            self.append(Fault(rows, reason, misled))
+            self.append(Fault(rows, reason, misled, is_late))
 
     def add_from_items(self, inner: "Faults", lengths: np.ndarray) -> None:
         """Faults each list that holds a faulty item."""
         for fault in inner:
-            self.add(arrays.run_sums(fault.rows, lengths) > 0, fault.reason, fault.misled)
+            self.add(arrays.run_sums(fault.rows, lengths) > 0, *fault[1:])
 
 
 def plain(cells: pa.Array) -> pa.Array:
@@ -75,7 +77,9 @@ def text(cells: pa.Array, faults: Faults, missing: Collection[str] = ()) -> pa.A
         cells = _spelled(cells, faults)
     offsets = arrays.unpack(cells)[1]
     is_empty = offsets[1:] == offsets[:-1]
-    if np.count_nonzero(is_empty) != cells.null_count or cells.null_count and (is_empty != arrays.mask(cells.is_null())).any():
+    if np.count_nonzero(is_empty) != cells.null_count or (
+        cells.null_count and (is_empty != arrays.mask(cells.is_null())).any()
+    ):
         cells = arrays.blank(cells, is_empty)
     return arrays.blank(cells, is_in(cells, missing)) if missing else cells
 

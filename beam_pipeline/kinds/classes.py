@@ -12,12 +12,12 @@ import pyarrow.compute as pc
 import pydantic
 
 from beam_pipeline import arrays
-from beam_pipeline.analysis.measures import Findings, Measure
 from beam_pipeline.errors import Error, listed
 from beam_pipeline.folder.manifest import Target
 from beam_pipeline.kinds import cells
 from beam_pipeline.kinds.cells import Faults
 from beam_pipeline.kinds.label import Required
+from beam_pipeline.kinds.measures import Findings, Measure
 from beam_pipeline.kinds.tokens import GivenTokens
 
 _NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d{1,3})?")
@@ -49,7 +49,9 @@ class Classified(Required):
                 faults.add(arrays.mask(pc.match_substring_regex(tokens, r"[\r\n]")), "a class cannot hold a line break")
             return tokens
         if not self.indexed:
-            faults.add(present & ~cells.is_in(tokens, self.vocabulary), "it is not in the label's vocabulary")
+            faults.add(
+                present & ~cells.is_in(tokens, self.vocabulary), "it is not in the label's vocabulary", is_late=True
+            )
             return tokens
         count = len(self.vocabulary)
         found = pc.index_in(tokens, pa.array([f"{index}{end}" for end in ("", ".0") for index in range(count)]))

@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 from pydantic import Field, PositiveInt
 
-from beam_pipeline.analysis.measures import Findings
 from beam_pipeline.folder.manifest import FIRST_ID, Tensor
 from beam_pipeline.kinds.base import Bound, Fitted, Graph, Kind
+from beam_pipeline.kinds.measures import Findings
 from beam_pipeline.options import Texts
 
 if TYPE_CHECKING:

@@ -14,8 +14,14 @@ INSTANT = pa.timestamp("us", "UTC")
 _TIMES = ("", " %H:%M", " %H:%M:%S", " %H:%M:%S.%f", " %I:%M %p", " %I:%M:%S %p", " %H:%M:%S %z")
 _NAMED = ("%d {} %Y", "{} %d, %Y", "{} %d %Y", "%d-{}-%Y", "%d-{}-%y", "%a, %d {} %Y", "%A, {} %d, %Y")
 _DATES = {
-    None: ("%Y-%m-%d", "%Y/%m/%d", "%Y.%m.%d", "%d.%m.%Y", "%d.%m.%y")
-    + tuple(date.format(month) for date in _NAMED for month in ("%b", "%B")),
+    None: (
+        "%Y-%m-%d",
+        "%Y/%m/%d",
+        "%Y.%m.%d",
+        "%d.%m.%Y",
+        "%d.%m.%y",
+        *tuple(date.format(month) for date in _NAMED for month in ("%b", "%B")),
+    ),
     "day-first": ("%d/%m/%Y", "%d-%m-%Y", "%d/%m/%y"),
     "month-first": ("%m/%d/%Y", "%m-%d-%Y", "%m/%d/%y"),
 }

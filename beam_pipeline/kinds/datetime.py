@@ -15,12 +15,12 @@ import pyarrow.compute as pc
 import pydantic
 
 from beam_pipeline import arrays
-from beam_pipeline.analysis.measures import Findings, Measure, Moments
 from beam_pipeline.errors import Error, suggest
 from beam_pipeline.folder.manifest import FIRST_ID, MISSING_TIMESTAMP, Storage, Tensor
 from beam_pipeline.kinds import cells, dates, numerals
 from beam_pipeline.kinds.base import FLAG, Bound, Fitted, Graph, Hints, Kind
 from beam_pipeline.kinds.cells import Faults
+from beam_pipeline.kinds.measures import Findings, Measure, Moments
 
 if TYPE_CHECKING:
     import tensorflow as tf
@@ -41,7 +41,7 @@ class Datetime(Kind):
     timezone: str = "UTC"
     """The zone of times that name none, and of the calendar features."""
 
-    reading_options = ("format", "timezone")
+    reading_options = ("format", "timezone", "missing")
 
     @pydantic.field_validator("timezone")
     @classmethod

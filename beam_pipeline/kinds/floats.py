@@ -9,10 +9,10 @@ import pyarrow.compute as pc
 from pydantic import PositiveInt
 
 from beam_pipeline import arrays
-from beam_pipeline.analysis.measures import Moments
 from beam_pipeline.kinds import cells, numerals
 from beam_pipeline.kinds.base import Kind
 from beam_pipeline.kinds.cells import Faults
+from beam_pipeline.kinds.measures import Moments
 
 _SPACED = np.where(np.isin(np.arange(256), list(b"[](),;|")), ord(" "), np.arange(256)).astype(np.uint8)
 _LENGTHS_NAMED = 8
@@ -24,7 +24,7 @@ class Floats(Kind):
     """The little-endian dtype of cells that are raw bytes."""
 
     is_sampled = False
-    reading_options = ("packed",)
+    reading_options = ("packed", "missing")
 
     def floats(self, raw: pa.Array, faults: Faults) -> tuple[np.ndarray, list[np.ndarray]]:
         """Returns all the floats, and the lengths of the lists that hold them, outermost first."""

@@ -12,13 +12,13 @@ import pyarrow as pa
 from pydantic import Field
 
 from beam_pipeline import arrays, files, limits
-from beam_pipeline.analysis.measures import Findings
 from beam_pipeline.errors import Error
 from beam_pipeline.folder.manifest import Storage, Tensor
 from beam_pipeline.frameworks import import_tensorflow
 from beam_pipeline.kinds import cells
 from beam_pipeline.kinds.base import FLAG, Bound, Fitted, Graph, Hints, Kind
 from beam_pipeline.kinds.cells import Faults
+from beam_pipeline.kinds.measures import Findings
 from beam_pipeline.options import Path
 from beam_pipeline.sources.columns import descend
 
@@ -79,6 +79,7 @@ class Image(Kind):
     """Where relative paths start from; by default the source's folder or the spec's, whichever holds the images."""
 
     is_sampled = False
+    reading_options = ("folder", "missing")
 
     @property
     def value_storage(self) -> Storage:
@@ -109,6 +110,9 @@ class Image(Kind):
         for reason in sorted(set(reasons.tolist()) - {""}):
             faults.add(reasons == reason, reason)
         return pa.array([encoded for encoded, _ in found], pa.large_binary())
+
+    def to_measure(self, values: pa.Array, rows: pa.Array) -> pa.Array:
+        return pa.nulls(0)
 
     def fit(self, findings: Findings) -> Fitted:
         return Fitted(tensors={"": Tensor(role="image", shape=self.shape)} | FLAG)

@@ -36,7 +36,7 @@ class Lookup(Options):
     @pydantic.model_validator(mode="before")
     @classmethod
     def _read_file(cls, given: Any, info: pydantic.ValidationInfo) -> Any:
-        if not isinstance(given, Mapping) or "values" in given and "file" not in given:
+        if not isinstance(given, Mapping) or ("values" in given and "file" not in given):
             return given
         if "values" in given or any(given.get(key) is None for key in ("file", "key", "value")):
             raise ValueError("give either `values`, or `file`, `key` and `value`.")
@@ -69,5 +69,5 @@ def _read_pairs(path: str, key: str, value: str) -> dict[str, str | None]:
                 raise Error(f"{path}, row {row + 1}: {fault}.")
             if name is not None and pairs.setdefault(name, spelled(found)) != spelled(found):
                 raise Error(f"{path} gives the key {name!r} two different values.")
-    reader.check_found(log)
+    log.check_found((key, value))
     return pairs

@@ -11,13 +11,13 @@ import pyarrow as pa
 from pydantic import Field
 
 from beam_pipeline import arrays
-from beam_pipeline.analysis.measures import Findings, Measure, Moments
 from beam_pipeline.errors import Error
 from beam_pipeline.folder.manifest import FIRST_ID, MISSING_ID, Storage, Target, Tensor
 from beam_pipeline.kinds import cells, numerals
 from beam_pipeline.kinds.base import FLAG, Bound, Fitted, Graph, Hints, Kind
 from beam_pipeline.kinds.cells import Faults
 from beam_pipeline.kinds.label import Required
+from beam_pipeline.kinds.measures import Findings, Measure, Moments
 
 if TYPE_CHECKING:
     import tensorflow as tf
@@ -58,7 +58,9 @@ class Numeric(Kind):
     def settle(self, sample: pa.Array, hints: Hints) -> Self:
         kind = self
         if self.is_open("decimal") and hints.decimal:
-            kind = self.model_copy(update={"decimal": hints.decimal, "inferred": sorted({*self.inferred} - {"decimal"})})
+            kind = self.model_copy(
+                update={"decimal": hints.decimal, "inferred": sorted({*self.inferred} - {"decimal"})}
+            )
         elif self.is_open("decimal") and _is_written(single := cells.single(sample, Faults())):
             kind = self.inferring(decimal=self._decimal(cells.text(single, Faults(), self.missing), hints))
         if kind.dtype:
@@ -109,7 +111,9 @@ class Numeric(Kind):
         exact = arrays.numpy(values.drop_null())
         stored = exact if self.dtype == "float64" else exact.astype(np.float32).astype(np.float64)
         rounding = float(np.abs(stored - exact).max(initial=0))
-        return Measure(Moments.of(self.curve(stored)), exact=Moments.of(exact) if self.is_curved else None, rounding=rounding)
+        return Measure(
+            Moments.of(self.curve(stored)), exact=Moments.of(exact) if self.is_curved else None, rounding=rounding
+        )
 
     @property
     def is_curved(self) -> bool:

@@ -66,7 +66,9 @@ def floats(values: pa.Array, faults: Faults) -> pa.Array:
     """Reads single values that are not text as float64."""
     kind = values.type
     if pa.types.is_duration(kind):
-        return pc.divide(values.cast(pa.duration("us"), safe=False).cast(pa.int64()).cast(pa.float64(), safe=False), 1e6)
+        return pc.divide(
+            values.cast(pa.duration("us"), safe=False).cast(pa.int64()).cast(pa.float64(), safe=False), 1e6
+        )
     if pa.types.is_temporal(kind) or pa.types.is_nested(kind):
         return cells.refuse(values, faults, "it is not a number", pa.float64())
     return (values.cast(pa.string()) if pa.types.is_decimal(kind) else values).cast(pa.float64(), safe=False)

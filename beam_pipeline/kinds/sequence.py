@@ -9,11 +9,11 @@ import pyarrow as pa
 from pydantic import PositiveInt
 
 from beam_pipeline import arrays
-from beam_pipeline.analysis.measures import Findings, Measure
 from beam_pipeline.folder.manifest import Storage, Tensor
 from beam_pipeline.kinds.base import Bound, Fitted, Graph, Hints
 from beam_pipeline.kinds.cells import Faults
 from beam_pipeline.kinds.floats import Floats, fault_lengths
+from beam_pipeline.kinds.measures import Findings, Measure
 from beam_pipeline.kinds.tokens import length_counts
 
 if TYPE_CHECKING:

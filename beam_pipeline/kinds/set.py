@@ -14,13 +14,13 @@ import pyarrow.compute as pc
 from pydantic import Field, PositiveInt
 
 from beam_pipeline import arrays
-from beam_pipeline.analysis.measures import Counts, Findings, Measure
 from beam_pipeline.errors import Error, listed
 from beam_pipeline.folder.manifest import FIRST_ID, MISSING_ID, Storage, Tensor
 from beam_pipeline.kinds import cells
 from beam_pipeline.kinds.base import Bound, Fitted, Graph, Hints, Kind
 from beam_pipeline.kinds.cells import Faults
 from beam_pipeline.kinds.classes import Classified
+from beam_pipeline.kinds.measures import Counts, Findings, Measure
 from beam_pipeline.kinds.tokens import Tokenized, length_counts, padded
 from beam_pipeline.sources.frames import spelled
 
@@ -49,7 +49,7 @@ class Listed(Kind):
     separator: Annotated[str, Field(min_length=1)] | None = None
     """What stands between the tokens of a cell that is text."""
 
-    reading_options = ("separator",)
+    reading_options = ("separator", "missing")
 
     @property
     def value_storage(self) -> Storage:
@@ -127,7 +127,7 @@ class Set(Listed, Tokenized):
 class SetLabel(Listed, Classified):
     """Any number of classes a row, as a multi-hot vector."""
 
-    reading_options = ("separator", "indexed")
+    reading_options = ("separator", "missing", "indexed")
 
     def checked(self, tokens: pa.Array, faults: Faults) -> pa.Array:
         return self.named(tokens, faults)

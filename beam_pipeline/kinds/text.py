@@ -11,11 +11,9 @@ import pyarrow.compute as pc
 from pydantic import Field, PositiveInt
 
 from beam_pipeline import arrays
-from beam_pipeline.analysis.measures import Counts, Findings, Measure
-from beam_pipeline.folder.manifest import FIRST_ID, Storage, Tensor
-from beam_pipeline.kinds import cells
-from beam_pipeline.kinds.base import TEXT, Bound, Fitted, Graph
-from beam_pipeline.kinds.cells import Faults
+from beam_pipeline.folder.manifest import FIRST_ID, Tensor
+from beam_pipeline.kinds.base import Bound, Fitted, Graph
+from beam_pipeline.kinds.measures import Counts, Findings, Measure
 from beam_pipeline.kinds.tokens import Tokenized, length_counts, padded
 
 if TYPE_CHECKING:

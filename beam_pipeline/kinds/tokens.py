@@ -11,10 +11,10 @@ import pydantic
 from pydantic import AfterValidator, BeforeValidator, PositiveInt
 
 from beam_pipeline import files
-from beam_pipeline.analysis.measures import Findings
 from beam_pipeline.errors import Error
 from beam_pipeline.folder.manifest import FIRST_ID, UNKNOWN_ID, Tensor
 from beam_pipeline.kinds.base import Bound, Fitted, Kind
+from beam_pipeline.kinds.measures import Findings
 from beam_pipeline.options import Text, Texts, base_folder
 
 if TYPE_CHECKING:
@@ -45,7 +45,9 @@ def _distinct(tokens: list[str]) -> list[str]:
     return tokens
 
 
-GivenTokens = Annotated[list[Text], BeforeValidator(_read_lines, json_schema_input_type=Texts), AfterValidator(_distinct)]
+GivenTokens = Annotated[
+    list[Text], BeforeValidator(_read_lines, json_schema_input_type=Texts), AfterValidator(_distinct)
+]
 
 
 class Tokenized(Kind):

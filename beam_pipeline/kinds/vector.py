@@ -9,12 +9,12 @@ import numpy as np
 import pyarrow as pa
 
 from beam_pipeline import arrays
-from beam_pipeline.analysis.measures import Findings, Measure
 from beam_pipeline.errors import Error
 from beam_pipeline.folder.manifest import Storage, Tensor
 from beam_pipeline.kinds.base import FLAG, Bound, Fitted, Graph, Hints
 from beam_pipeline.kinds.cells import Faults
 from beam_pipeline.kinds.floats import Floats, fault_lengths
+from beam_pipeline.kinds.measures import Findings, Measure
 
 if TYPE_CHECKING:
     import tensorflow as tf
@@ -50,9 +50,12 @@ class Vector(Floats):
             fault_lengths(faults, wrong, counts, f"it has {{}} values, not {self.size}")
         return arrays.nest(pa.array(values), counts, counts == 0)
 
-    def measure(self, values: pa.ChunkedArray) -> Measure:
+    def to_measure(self, values: pa.Array, rows: pa.Array) -> pa.Array:
         # Unscaled, the statistics only help a model to start, and a few rows are enough for that.
-        return Measure(self.moments(values, _MEASURED_PER_BLOCK if self.scale == "none" else None))
+        return values.take(rows[:: -(-len(rows) // _MEASURED_PER_BLOCK)] if self.scale == "none" else rows)
+
+    def measure(self, values: pa.ChunkedArray) -> Measure:
+        return Measure(self.moments(values, None))
 
     def fit(self, findings: Findings) -> Fitted:
         mean, std = findings.measure.moments.per_position(self.size or 1)

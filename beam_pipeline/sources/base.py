@@ -95,7 +95,11 @@ class Source(abc.ABC):
 
 
 def block(
-    cells: pa.Table, first_row: int, count: int, lines: np.ndarray | None = None, bad: Mapping[int, tuple[str, str]] = {}
+    cells: pa.Table,
+    first_row: int,
+    count: int,
+    lines: np.ndarray | None = None,
+    bad: Mapping[int, tuple[str, str]] = {},
 ) -> pa.Table:
     """Makes a block of `count` rows. `bad` gives the reason and text of each row that `cells` leaves out."""
     faults = raw = pa.nulls(count, pa.string())
@@ -112,7 +116,9 @@ def block(
 
 
 def is_gzip(file: pa.NativeFile) -> bool:
-    return bool(file.read_at(len(_GZIP_MAGIC), 0) == _GZIP_MAGIC)
+    head = file.read(len(_GZIP_MAGIC))
+    file.seek(0)
+    return bool(head == _GZIP_MAGIC)
 
 
 @contextlib.contextmanager

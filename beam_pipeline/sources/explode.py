@@ -18,7 +18,9 @@ def explode(table: pa.Table, wraps_values: bool) -> pa.Table:
     counts = lengths.max(0)
     is_absent = np.stack([arrays.mask(table[name].is_null()) for name in lists])
     uneven = ~((lengths == counts) | is_absent | (wraps_values & (lengths <= 1))).all(0)
-    faults = pc.coalesce(table[FAULT], pc.if_else(pa.array(uneven), "its lists differ in length", pa.scalar(None, "str")))
+    faults = pc.coalesce(
+        table[FAULT], pc.if_else(pa.array(uneven), "its lists differ in length", pa.scalar(None, "str"))
+    )
     is_bad = arrays.mask(faults.is_valid())
     counts = np.where(is_bad, 1, counts)
     owners, ranks = arrays.owners(counts), arrays.ranks(counts)

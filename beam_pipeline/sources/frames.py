@@ -49,7 +49,9 @@ def from_objects(values: Sequence[Any], depth: int = 0) -> pa.Array:
     types = set(map(type, present))
     if types and depth < _DEEPEST and all(issubclass(kind, dict) for kind in types):
         keys = list(dict.fromkeys(key for value in present for key in value))
-        fields = [from_objects([None if _is_null(value) else value.get(key) for value in values], depth + 1) for key in keys]
+        fields = [
+            from_objects([None if _is_null(value) else value.get(key) for value in values], depth + 1) for key in keys
+        ]
         if keys:
             return pa.StructArray.from_arrays(fields, list(map(str, keys)), mask=pa.array(map(_is_null, values)))
     elif types and depth < _DEEPEST and all(issubclass(kind, _LISTS) for kind in types):
@@ -97,16 +99,26 @@ def to_frame(columns: Mapping[str, pa.Array]) -> pd.DataFrame:
 
 
 def to_table(data: object, wanted: Wanted) -> pa.Table:
-    """Converts the wanted columns of a pandas DataFrame, or of anything that exports Arrow."""
+    """Converts the wanted columns of a pandas DataFrame, or of anything that exports Arrow.
+
+    Where one of them is absent, the other columns stay as nulls, for an error to suggest from.
+    """
     if isinstance(data, pd.DataFrame):
         frame = data.rename(columns=str)
         if levels := [name for name in frame.index.names if name is not None and name not in frame.columns]:
             frame = frame.reset_index(levels).rename(columns=str)
-        return pa.table({name: from_series(frame[name]) for name in wanted.to_read(list(frame.columns), _TITLE)})
-    if not hasattr(data, "__arrow_c_stream__") and not hasattr(data, "__arrow_c_array__"):
+        names, count = list(frame.columns), len(frame)
+        columns = {name: from_series(frame[name]) for name in wanted.to_read(names, _TITLE)}
+    elif hasattr(data, "__arrow_c_stream__") or hasattr(data, "__arrow_c_array__"):
+        table = pa.table(data)
+        names, count = table.column_names, len(table)
+        columns = {name: table[name] for name in wanted.to_read(names, _TITLE)}
+    else:
         raise Error(f"data must be a path, a DataFrame or a table that exports Arrow, not {type(data).__name__}.")
-    table = pa.table(data)
-    return table.select(wanted.to_read(table.column_names, _TITLE))
+    if not names:
+        raise Error("the data has no columns.")
+    others = names if len(wanted.find(names, _TITLE)) < len(wanted.names) else []
+    return pa.table(dict.fromkeys(others, pa.nulls(count)) | columns)
 
 
 def spill(table: pa.Table, path: str) -> File:

@@ -68,7 +68,8 @@ def _first_rows(data: bytes, syntax: Syntax, offset: int, line: int) -> list[_Ro
     chosen = (~rows.blank()).nonzero()[0][:_ROWS].tolist()
     offsets, lines = (rows.offsets + offset).tolist(), (rows.lines + line).tolist()
     return [
-        _Row(_cells(rows.text(row), syntax), offsets[row], lines[row], offsets[row + 1], lines[row + 1]) for row in chosen
+        _Row(_cells(rows.text(row), syntax), offsets[row], lines[row], offsets[row + 1], lines[row + 1])
+        for row in chosen
     ]
 
 

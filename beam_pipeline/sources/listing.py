@@ -1,10 +1,10 @@
 """Turns the spec's files, globs and folders into a list of files."""
 
 import fnmatch
-import os
 import re
 import urllib.parse
 from collections.abc import Callable, Sequence
+from os.path import commonpath
 
 import pyarrow as pa
 
@@ -36,7 +36,7 @@ def list_files(options: SourceOptions, is_output: Callable[[str], bool] = lambda
                     raise Error(f"source: {path} is in both {found[path][1]!r} and {split!r}.")
     if not found:
         raise Error("the spec has no `source`. Name a file there, or pass `data`.")
-    common = os.path.commonprefix([root.rstrip("/") + "/" for root in roots]).rpartition("/")[0]
+    common = commonpath([root.rstrip("/") + "/" for root in roots]).rpartition("/")[0]
     # A lone file has no salt, so that a table splits alike under any name, in any format, and as a DataFrame.
     is_lone = list(groups.values()) == [list(found)] and len(found) == 1
     stems = pa.array([_SUFFIXES.sub("", files.relative(path, common)) for path in found])

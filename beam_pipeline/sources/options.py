@@ -38,7 +38,10 @@ class SourceOptions(Options):
     @classmethod
     def _one_character(cls, value: str, info: pydantic.ValidationInfo) -> str:
         value = {"tab": "\t", "\\t": "\t"}.get(value, value)
-        if (len(value) == 1 and value.isascii() and value not in "\r\n\0") or (info.field_name, value) == ("quote", "none"):
+        if (len(value) == 1 and value.isascii() and value not in "\r\n\0") or (info.field_name, value) == (
+            "quote",
+            "none",
+        ):
             return value
         raise ValueError(f"{value!r} is not a single ASCII character.")
 
@@ -61,6 +64,10 @@ class SourceOptions(Options):
     @property
     def is_split(self) -> bool:
         return isinstance(self.path, dict)
+
+    @property
+    def patterns(self) -> list[str]:
+        return [path for own in self.path.values() for path in own] if isinstance(self.path, dict) else self.path
 
     def values_in(self, path: str) -> dict[str, str] | None:
         """Returns the columns that `path_columns` finds at the end of a path, or None where it does not match."""

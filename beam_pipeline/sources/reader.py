@@ -33,6 +33,12 @@ class ReadLog:
         self.offered |= other.offered
         self.decisions += other.decisions
 
+    def check_found(self, names: Iterable[str]) -> None:
+        """Refuses a column that no record has: where files declare no columns, a misspelling looks like that."""
+        for name in names:
+            if self.offered and name not in self.found:
+                raise NoColumn("the source", name, sorted(self.offered))
+
 
 @dataclass(frozen=True)
 class Reader:
@@ -93,9 +99,3 @@ class Reader:
         columns[FILE] = np.full(len(table), file.index, np.int32)
         columns[PLACE] = mix(mix(arrays.numpy(table[ROW])) ^ np.uint64(file.salt))
         return pa.table(columns)
-
-    def check_found(self, log: ReadLog) -> None:
-        """Refuses a column that no record has: where files declare no columns, a misspelling looks like that."""
-        for name in self.wanted.names:
-            if log.offered and name not in log.found and name not in self.wanted.optional:
-                raise NoColumn("the source", name, sorted(log.offered))

@@ -146,7 +146,9 @@ class TextSource(Source):
                 starts.append((reading.first_offset, row, line + reading.lines_before))
             inside, row, line = reading.ends_inside, row + reading.rows, line + survey.line_count
         ends = [start for start, _, _ in starts[1:]] + [file.size]
-        parts = [Part(file, start, end, row, line, dialect) for (start, row, line), end in zip(starts, ends, strict=True)]
+        parts = [
+            Part(file, start, end, row, line, dialect) for (start, row, line), end in zip(starts, ends, strict=True)
+        ]
         return join_parts([part for part in parts if part.size], self.block_bytes)
 
 

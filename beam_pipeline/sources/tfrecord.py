@@ -11,7 +11,6 @@ from beam_pipeline.errors import Error
 from beam_pipeline.sources.base import File, Part, Source, block, can_be_cut, open_part
 
 _LENGTH = struct.Struct("<Q")
-_FRAME_BYTES = records.HEAD_BYTES + records.TAIL_BYTES
 _FEATURE_LISTS = "\0feature_lists"
 
 
@@ -39,7 +38,7 @@ def verified_payloads(part: Part, block_bytes: int) -> Iterator[tuple[list[bytes
     for data, offsets, row in _chunks(part, block_bytes):
         payloads = records.payloads_of(data, offsets)
         word_at = np.ndarray(len(data) - 3, "<u4", data, strides=(1,))
-        lengths, which = np.unique(np.diff(offsets) - _FRAME_BYTES, return_inverse=True)
+        lengths, which = np.unique(np.diff(offsets) - records.FRAME_BYTES, return_inverse=True)
         heads = records.checksums([_LENGTH.pack(length) for length in lengths])[which]
         tails = records.checksums(payloads)
         wrong = (word_at[offsets[:-1] + 8] != heads) | (word_at[offsets[1:] - records.TAIL_BYTES] != tails)
@@ -58,19 +57,14 @@ def _chunks(part: Part, block_bytes: int) -> Iterator[tuple[bytes, np.ndarray, i
     with open_part(part) as stream:
         while more := stream.read(max(size, len(rest))):
             data = rest + more
-            offsets, end, last, unpack = [], 0, len(data) - _LENGTH.size, _LENGTH.unpack_from
-            while end <= last:
-                offsets.append(end)
-                end += unpack(data, end)[0] + _FRAME_BYTES
-            if end <= len(data):
-                offsets.append(end)
+            offsets = records.offsets_in(data)
             if len(offsets) > 1:
-                yield data, np.array(offsets), row
+                yield data, offsets, row
             rest, row = data[offsets[-1] :], row + len(offsets) - 1
             if len(rest) >= records.HEAD_BYTES:
                 if records.checksums([rest[:8]]).astype("<u4").tobytes() != rest[8:12]:
                     raise _damaged(part.file, row)
-                if unpack(rest)[0] > limits.ROW_BYTES:
+                if _LENGTH.unpack_from(rest)[0] > limits.ROW_BYTES:
                     raise Error(f"{part.file}, record {row + 1} is over {limits.ROW_BYTES >> 20} MiB, the limit.")
     if rest:
         raise Error(f"{part.file} is cut short in record {row + 1}.")

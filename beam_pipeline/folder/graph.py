@@ -1,0 +1,81 @@
+"""Parses stored records and applies a folder's transform graph, with TensorFlow alone."""
+
+from collections.abc import Collection, Mapping
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from beam_pipeline.folder.manifest import Storage, Tensor
+
+FOLDER = "transform_fn"
+DTYPES = {"bytes": tf.string, "float": tf.float32, "int64": tf.int64}
+Tensors = dict[str, Any]
+
+
+def feature_spec(storage: Storage) -> tf.io.FixedLenFeature | tf.io.RaggedFeature:
+    if storage.is_list:
+        return tf.io.RaggedFeature(DTYPES[storage.wire], row_splits_dtype=tf.int64)
+    if storage.size:
+        return tf.io.FixedLenFeature([storage.size], tf.float32, [storage.absent] * storage.size)
+    return tf.io.FixedLenFeature([], DTYPES[storage.wire], storage.absent)
+
+
+def parse(examples: tf.Tensor, columns: Mapping[str, Storage]) -> Tensors:
+    return dict(tf.io.parse_example(examples, {name: feature_spec(storage) for name, storage in columns.items()}))
+
+
+def absent(storage: Storage, count: tf.Tensor) -> tf.Tensor | tf.RaggedTensor:
+    """Returns what records that lack a column are parsed to."""
+    dtype = DTYPES[storage.wire]
+    if storage.is_list:
+        return tf.RaggedTensor.from_row_splits(tf.zeros([0], dtype), tf.zeros([count + 1], tf.int64), validate=False)
+    return tf.fill([count, storage.size] if storage.size else [count], tf.constant(storage.absent, dtype))
+
+
+def decoded(values: tf.Tensor, storage: Storage) -> tf.Tensor:
+    """Turns the eight bytes that hold a float64 into the number."""
+    if storage.type != "float64":
+        return values
+    is_whole = tf.equal(tf.strings.length(values), 8)
+    return tf.reshape(tf.io.decode_raw(tf.where(is_whole, values, np.float64("nan").tobytes()), tf.float64), [-1])
+
+
+def encoded(values: tf.Tensor, storage: Storage) -> tf.Tensor:
+    """Undoes `decoded`."""
+    if storage.type != "float64":
+        return values
+    every_byte = tf.constant([bytes([value]) for value in range(256)])
+    return tf.strings.reduce_join(tf.gather(every_byte, tf.cast(tf.bitcast(values, tf.uint8), tf.int32)), 1)
+
+
+def apply(graph: Any, raw: Tensors, tensors: Mapping[str, Tensor]) -> Tensors:
+    """Runs a loaded graph on a batch of every stored column."""
+    outputs = graph.transform_fn(*tf.nest.flatten(raw, expand_composites=True))
+    return {name: tf.ensure_shape(outputs[name], [None, *tensor.shape]) for name, tensor in tensors.items()}
+
+
+def packing(tensors: Mapping[str, Tensor]) -> dict[str, dict[str, int]]:
+    """Says how a materialized record holds tensors: for each dtype, their names in order, with their sizes."""
+    packed: dict[str, dict[str, int]] = {}
+    for name in sorted(tensors):
+        packed.setdefault(tensors[name].dtype, {})[name] = int(np.prod(tensors[name].shape))
+    return packed
+
+
+def pack(batch: Tensors, tensors: Mapping[str, Tensor]) -> Tensors:
+    """Joins the tensors of each dtype into one matrix, whose rows a materialized record holds as raw bytes."""
+    return {
+        dtype: tf.concat([tf.reshape(batch[name], [-1, size]) for name, size in sizes.items()], 1)
+        for dtype, sizes in packing(tensors).items()
+    }
+
+
+def unpack(examples: tf.Tensor, tensors: Mapping[str, Tensor], wanted: Collection[str]) -> Tensors:
+    """Returns the tensors that a batch of materialized records holds."""
+    packed = packing(tensors)
+    raw, batch = parse(examples, dict.fromkeys(packed, Storage(type="bytes"))), {}
+    for dtype, sizes in packed.items():
+        pieces = tf.split(tf.io.decode_raw(raw[dtype], dtype), list(sizes.values()), 1)
+        batch |= dict(zip(sizes, pieces, strict=True))
+    return {name: tf.reshape(batch[name], [-1, *tensors[name].shape]) for name in wanted}

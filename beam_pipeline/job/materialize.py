@@ -1,0 +1,65 @@
+"""`--materialize`: writes the graph's outputs beside the records, for accelerators that outrun their host."""
+
+import functools
+import json
+from collections.abc import Callable, Iterable, Sequence
+
+import numpy as np
+import tensorflow as tf
+
+from beam_pipeline import arrays, files, records
+from beam_pipeline.folder import graph
+from beam_pipeline.folder.manifest import RUNS, Manifest, Storage
+from beam_pipeline.job.mill import Plan
+from beam_pipeline.job.shards import Shard, ShardWriter
+from beam_pipeline.job.stored import shard_part
+from beam_pipeline.sources.tfrecord import verified_payloads
+
+_BLOCK_BYTES = 8 << 20
+_BYTES = Storage(type="bytes")
+
+
+@functools.lru_cache(maxsize=1)
+def _packer(folder: str, described: str) -> Callable[[tf.Tensor], graph.Tensors]:
+    manifest, loaded = Manifest.model_validate_json(described), tf.saved_model.load(folder)
+
+    @tf.function(input_signature=[tf.TensorSpec([None], tf.string)], autograph=False)
+    def pack(examples: tf.Tensor) -> graph.Tensors:
+        return graph.pack(
+            graph.apply(loaded, graph.parse(examples, manifest.columns), manifest.tensors), manifest.tensors
+        )
+
+    return pack
+
+
+def materialize(shard: tuple[str, str], manifest: Manifest, plan: Plan) -> tuple[str, list[Shard]]:
+    """Transforms one shard of a split."""
+    split, path = shard
+    pack = _packer(plan.staging.new(graph.FOLDER), manifest.model_dump_json())
+    step = max(1, _BLOCK_BYTES // manifest.tensor_bytes)
+    stem = "materialized" + path.removeprefix("records").partition(".tfrecord")[0]
+    with plan.staging.guard(), ShardWriter(plan.sharding, stem) as writer:
+        for payloads, _ in verified_payloads(shard_part(plan.staging.new(path)), _BLOCK_BYTES):
+            for start in range(0, len(payloads), step):
+                rows = np.arange(len(payloads[start : start + step]) + 1)
+                matrices = {
+                    name: own.numpy() for name, own in pack(tf.constant(payloads[start : start + step])).items()
+                }
+                columns = {
+                    name: (arrays.pack(own.ravel(), rows * own[0].nbytes), _BYTES) for name, own in matrices.items()
+                }
+                writer.write(records.encode(columns, rows[:-1]))
+    return split, writer.shards
+
+
+def with_materialized(manifest: Manifest, written: Iterable[tuple[str, Sequence[Shard]]], plan: Plan) -> Manifest:
+    runs = json.loads(files.read(plan.staging.new(RUNS)))
+    paths: dict[str, list[str]] = {name: [] for name in manifest.splits}
+    for split, shards in written:
+        paths[split] += [shard.path for shard in shards]
+        runs |= {shard.path: shard.runs for shard in shards}
+    files.write(plan.staging.new(RUNS), json.dumps(runs))
+    splits = {
+        name: own.model_copy(update={"materialized": sorted(paths[name])}) for name, own in manifest.splits.items()
+    }
+    return manifest.model_copy(update={"splits": splits})

@@ -1,0 +1,39 @@
+"""`--reuse-transform`: reads new rows as an existing data folder's were read, so that its graph fits them."""
+
+from beam_pipeline.errors import Error, listed
+from beam_pipeline.folder.manifest import Manifest
+from beam_pipeline.job.layout import Layout
+from beam_pipeline.kinds import Kind
+from beam_pipeline.spec import Spec
+
+# These say how cells are written, which may change as long as the stored values mean the same.
+_SPELLING = ("column", "decimal", "format", "separator", "folder", "true_values", "false_values", "packed", "indexed")
+
+
+def under_graph(spec: Spec, old: Manifest, folder: str) -> Spec:
+    """Returns the spec with the old folder's settled features, and labels held to its classes."""
+    was = Spec.load(old.spec)
+    if differing := spec.features.keys() ^ was.features.keys() | spec.labels.keys() ^ was.labels.keys():
+        raise Error(
+            f"--reuse-transform: the features and labels differ from those of {folder} in {listed(sorted(differing))}."
+        )
+    fields: dict[str, Kind] = {}
+    for name, kind in spec.fields.items():
+        stated = {key: getattr(kind, key) for key in kind.model_fields_set}
+        for key, value in stated.items():
+            before = getattr(was.fields[name], key, None)
+            if key not in _SPELLING and value != before and not (key == "missing" and set(value) <= set(before or ())):
+                raise Error(f"{spec.place(name)}: `{key}` is not as it was in {folder}, whose graph is to be reused.")
+        changes = {key: value for key, value in stated.items() if key in _SPELLING}
+        changes["inferred"] = [key for key in was.fields[name].inferred if key not in changes]
+        if name in old.targets and old.targets[name].task in ("category", "set"):
+            changes["vocabulary"] = old.targets[name].classes
+        fields[name] = was.fields[name].model_copy(update=changes)
+    return spec.with_fields(fields)
+
+
+def check_columns(layout: Layout, old: Manifest, folder: str) -> None:
+    if differing := [
+        name for name in layout.columns | old.columns if layout.columns.get(name) != old.columns.get(name)
+    ]:
+        raise Error(f"--reuse-transform: the spec must store the same columns as {folder}; see {listed(differing)}.")

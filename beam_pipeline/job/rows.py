@@ -1,0 +1,112 @@
+"""Types a block's cells, runs the steps, and finds the rows that cannot be used."""
+
+import functools
+from collections.abc import Collection, Iterator, Mapping
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from beam_pipeline import arrays
+from beam_pipeline.errors import Error, suggest
+from beam_pipeline.folder.manifest import Storage
+from beam_pipeline.job.layout import Layout
+from beam_pipeline.job.steps import run_steps
+from beam_pipeline.kinds.base import Coerced
+from beam_pipeline.kinds.cells import Fault
+from beam_pipeline.sources.base import FAULT, ORIGIN
+from beam_pipeline.sources.frames import from_series
+
+
+class TypedRows:
+    """Every column keeps the block's length, and masks say which rows count.
+
+    Faults in the `lenient` fields are ignored: `predict` shows labels to the steps, but does not need them.
+    """
+
+    def __init__(self, block: pa.Table, layout: Layout, lenient: Collection[str] = ()) -> None:
+        self.block, self._layout, self._lenient = block, layout, lenient
+        self.cells = dict(zip(block.schema.names, map(arrays.whole, block.columns), strict=True))
+        self.good = ~arrays.mask(block[FAULT].is_valid())
+        self.filtered = np.zeros(len(block), bool)
+        self.faults: list[tuple[str, Fault]] = []
+        """Each with its column. A row is in at most one."""
+        self._coerced: dict[int, Coerced] = {}
+        self._coerce(derived=False)
+
+    def finish(self) -> "TypedRows":
+        """Runs the steps, and then the checks that a step might have spared a row."""
+        if self._layout.spec.steps:
+            self.cells |= self.derive(self._layout.derived, *self.run_steps())
+            self._coerce(derived=True)
+        self._reject(late=True)
+        if self.decider is not None:
+            missing = Fault(arrays.mask(self.decider.is_null()), "it decides the split, but is missing")
+            self._add(self._layout.uses[-1].source, missing)
+        return self
+
+    def _coerce(self, derived: bool) -> None:
+        for index, use in enumerate(self._layout.uses):
+            if (use.source in self._layout.derived) == derived:
+                self._coerced[index] = use.kind.coerce(self.cells[use.source])
+        self._reject(late=False)
+
+    def _reject(self, late: bool) -> None:
+        for index, coerced in self._coerced.items():
+            for fault in coerced.faults:
+                if fault.is_late == late and self._layout.uses[index].field not in self._lenient:
+                    self._add(self._layout.uses[index].source, fault)
+
+    def _add(self, column: str, fault: Fault) -> None:
+        if (rows := fault.rows & self.good).any():
+            self.faults.append((column, fault._replace(rows=rows)))
+            self.good &= ~rows
+
+    def run_steps(self) -> tuple[np.ndarray, pd.DataFrame]:
+        """Returns the rows that the steps keep, and what they made of them."""
+        typed = {self._layout.uses[index].source: own.stored for index, own in reversed(self._coerced.items())}
+        columns = {name: cells for name, cells in self.cells.items() if name not in ORIGIN} | typed
+        given = np.flatnonzero(self.good)
+        if len(given) < len(self.good):
+            columns = {name: cells.take(given) for name, cells in columns.items()}
+        fixed = [*typed, *(self._layout.derived & columns.keys())]
+        kept, frame = run_steps(self._layout.spec.steps, self._layout.code, columns, fixed)
+        self.filtered = self.good.copy()
+        self.filtered[given[kept]] = False
+        self.good &= ~self.filtered
+        return given[kept], frame
+
+    def derive(self, names: Collection[str], rows: np.ndarray, frame: pd.DataFrame) -> dict[str, pa.Array]:
+        """Returns columns that the steps added, at the block's length."""
+        if not len(rows):
+            return dict.fromkeys(names, pa.nulls(len(self.good)))
+        for name in names:
+            if name not in frame.columns:
+                raise Error(
+                    f"{self._layout.spec.place_of_column(name)}: neither the source nor the steps give a column "
+                    f"{name!r}. {suggest(name, map(str, frame.columns))}"
+                )
+        spread = pa.array(np.cumsum(self.good) - 1, mask=~self.good)
+        return {name: from_series(frame[name]).take(spread) for name in names}
+
+    @property
+    def decider(self) -> pa.Array | None:
+        last = len(self._layout.uses) - 1
+        return None if self._layout.uses[last].is_stored else self._coerced[last].values
+
+    def fields(self) -> Iterator[tuple[str, pa.Array]]:
+        """Yields the typed values of each feature and label."""
+        for index, use in enumerate(self._layout.uses):
+            if use.field is not None:
+                yield use.field, self._coerced[index].values
+
+    @functools.cached_property
+    def stored(self) -> Mapping[str, tuple[pa.Array, Storage]]:
+        """Where uses of a column disagree on what is missing, the value is stored, and the graph tells them apart."""
+        stored = {}
+        for name, indices in self._layout.groups.items():
+            column, shared = self._layout.columns[name], [self._coerced[index].stored for index in indices]
+            is_single = len(shared) == 1 or arrays.is_list(shared[0].type)
+            stored[name] = (shared[0] if is_single else pc.coalesce(*shared), column)
+        return stored

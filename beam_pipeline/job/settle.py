@@ -1,0 +1,116 @@
+"""Decides, on a sample at launch, what the spec leaves open."""
+
+import collections
+import contextlib
+import dataclasses
+from collections.abc import Collection, Iterator, Mapping, Sequence
+
+import pyarrow as pa
+
+from beam_pipeline import arrays, files
+from beam_pipeline.errors import Error
+from beam_pipeline.folder.code import Code
+from beam_pipeline.job.layout import Layout
+from beam_pipeline.job.rows import TypedRows
+from beam_pipeline.kinds import Kind
+from beam_pipeline.kinds.base import Hints
+from beam_pipeline.sources.base import File, Part
+from beam_pipeline.sources.columns import NoColumn
+from beam_pipeline.sources.reader import Reader, ReadLog
+from beam_pipeline.spec import Spec
+
+_FILES = 16
+
+
+def read_sample(reader: Reader, sources: Sequence[File], log: ReadLog) -> list[pa.Table]:
+    """Returns the first rows of files from all over the list: about a quarter of a block in all."""
+    chosen = [file for file in sources if file.size]
+    chosen = chosen[:: max(1, len(chosen) // _FILES)]
+    reader = dataclasses.replace(reader, block_bytes=reader.block_bytes // 4 // min(4, len(chosen) or 1))
+    return [block for file in chosen if (block := next(reader.blocks([Part(file)], log), None)) is not None]
+
+
+def joined(columns: Sequence[pa.Array | pa.ChunkedArray]) -> pa.Array:
+    """Joins a column's samples. Where files give it different types, the commonest speaks for it."""
+    by_type = collections.defaultdict(list)
+    for cells in columns:
+        if cells.null_count < len(cells):
+            by_type[cells.type].append(arrays.whole(cells))
+    return pa.concat_arrays(max(by_type.values(), key=len)) if by_type else pa.nulls(0)
+
+
+@contextlib.contextmanager
+def placing_columns(spec: Spec) -> Iterator[None]:
+    """Says where the spec asks for a column that a file lacks."""
+    try:
+        yield
+    except NoColumn as error:
+        raise Error(f"{spec.place_of_column(error.column)}: {error}") from None
+
+
+def settle(spec: Spec, code: Code, sources: Sequence[File], to_predict: bool = False) -> Layout:
+    markers = {name: _with_markers(kind, spec) for name, kind in spec.fields.items()}
+    layout = Layout(
+        spec.with_fields(markers), code, None if to_predict else _with_markers(spec.splitter.reader(), spec)
+    )
+    lenient = spec.labels if to_predict else {}
+    optional = frozenset(layout.sources) - {use.source for use in layout.uses if use.field not in lenient}
+    layout = dataclasses.replace(layout, optional=frozenset(layout.sources) if spec.steps else optional)
+    log = ReadLog()
+    with placing_columns(spec):
+        blocks = read_sample(layout.reader, sources, log)
+    hints = Hints(
+        [*dict.fromkeys(files.parent(file.path) for file in sources[:_FILES]), spec.base], spec.source.decimal
+    )
+    unfound = frozenset(layout.sources) - log.found if spec.steps else frozenset()
+    samples = {name: joined([block[name] for block in blocks]) for name in layout.sources if name not in unfound}
+    layout = dataclasses.replace(_settled(layout, samples, hints, lenient), optional=optional, derived=unfound)
+    if not spec.steps:
+        return layout
+    made = _run_steps(layout, blocks, lenient)
+    layout = _settled(layout, {name: joined(made.get(name, [])) for name in unfound}, hints, lenient)
+    # A column that the steps did not make may yet be in files that declare no columns; if not, the job will say so.
+    return dataclasses.replace(layout, derived=frozenset(made) if made or blocks else unfound)
+
+
+def _run_steps(layout: Layout, blocks: Sequence[pa.Table], lenient: Collection[str]) -> dict[str, list[pa.Array]]:
+    """Returns samples of the columns that the steps add."""
+    made = collections.defaultdict(list)
+    for block in blocks:
+        rows = TypedRows(block.drop_columns(list(layout.derived)), layout, lenient)
+        kept, frame = rows.run_steps()
+        names = [name for name in layout.derived if name in frame.columns or not len(kept)]
+        for name, cells in rows.derive(names, kept, frame).items():
+            made[name].append(cells)
+    return made
+
+
+def _with_markers(kind: Kind, spec: Spec) -> Kind:
+    markers = list(dict.fromkeys([*kind.missing, *spec.source.missing]))
+    return kind.model_copy(update={"missing": markers}) if markers else kind
+
+
+def _settled(layout: Layout, samples: Mapping[str, pa.Array], hints: Hints, lenient: Collection[str]) -> Layout:
+    """Settles the uses of the sampled columns. One column's decimal commas are evidence for the others."""
+    uses = [use for use in layout.uses if use.source in samples and (use.field is not None or not use.is_stored)]
+    results = [_attempt(use.kind, samples[use.source], hints) for use in uses]
+    if any(getattr(result, "decimal", None) == "," for result in results):
+        hints = dataclasses.replace(hints, has_decimal_commas=True)
+        results = [_attempt(use.kind, samples[use.source], hints) for use in uses]
+    fields, decider = layout.spec.fields, layout.decider
+    for use, result in zip(uses, results, strict=True):
+        if isinstance(result, Kind) and use.field is None:
+            decider = result
+        elif isinstance(result, Kind) and use.field is not None:
+            fields[use.field] = result
+        elif use.field not in lenient:
+            place = layout.spec.place_of_column(use.source) if use.field is None else layout.spec.place(use.field)
+            raise Error(f"{place}: {result}")
+    return dataclasses.replace(layout, spec=layout.spec.with_fields(fields), decider=decider)
+
+
+def _attempt(kind: Kind, sample: pa.Array, hints: Hints) -> Kind | Error:
+    try:
+        return kind.settle(kind.lookup.table if kind.lookup else sample, hints)
+    except Error as error:
+        return error

@@ -1,0 +1,82 @@
+"""Writes framed records into shards, and notes where each run of them starts."""
+
+import contextlib
+from typing import Literal, NamedTuple, Self
+
+import numpy as np
+import pyarrow as pa
+
+from beam_pipeline import arrays, files
+
+_SHARD_BYTES = 128 << 20
+_RUNS, _SHORTEST_RUN, _LONGEST_RUN = 512, 16 << 10, 4 << 20
+_RUNS_PER_GZIP_SHARD = 16
+_FEWEST_RUN_ROWS = 16
+
+
+class Shard(NamedTuple):
+    path: str
+    """Inside the data folder."""
+    runs: list[tuple[int, int]]
+    """The byte offset and the number of rows of each."""
+
+    @property
+    def rows(self) -> int:
+        return sum(rows for _, rows in self.runs)
+
+
+class Sharding(NamedTuple):
+    root: str
+    source_bytes: int
+    compression: Literal["gzip"] | None
+
+    @property
+    def run_bytes(self) -> int:
+        return min(_LONGEST_RUN, max(_SHORTEST_RUN, self.source_bytes // _RUNS))
+
+    @property
+    def shard_bytes(self) -> int:
+        # A gzip file can only be read from its start, so there the shards must be many enough to mix.
+        return _RUNS_PER_GZIP_SHARD * self.run_bytes if self.compression else _SHARD_BYTES
+
+
+class ShardWriter(contextlib.ExitStack):
+    """The shards of one split from one task. A shard appears whole, when it is closed."""
+
+    def __init__(self, sharding: Sharding, stem: str) -> None:
+        super().__init__()
+        self._sharding, self._stem, self._size = sharding, stem, 0
+        self._file: pa.NativeFile | None = None
+        self.shards: list[Shard] = []
+
+    def __enter__(self) -> Self:
+        return self
+
+    def write(self, framed: pa.Array) -> None:
+        while len(framed):
+            if self._file is None or self._size >= self._sharding.shard_bytes:
+                self._file = self._open()
+            data, offsets = arrays.unpack(framed)
+            count = min(len(framed), int(np.searchsorted(offsets, self._sharding.shard_bytes - self._size)))
+            self._note_runs(offsets[: count + 1])
+            piece = pa.py_buffer(data[: offsets[count]])
+            # Arrow's own gzip stream has no level, and its default is three times as slow for a little less size.
+            self._file.write(pa.Codec("gzip", 1).compress(piece) if self._sharding.compression else piece)
+            self._size, framed = self._size + len(piece), framed[count:]
+
+    def _open(self) -> pa.NativeFile:
+        self.close()
+        suffix = ".tfrecord.gz" if self._sharding.compression else ".tfrecord"
+        self.shards.append(Shard(f"{self._stem}-{len(self.shards):04d}{suffix}", []))
+        self._size = 0
+        return self.enter_context(files.create(files.join(self._sharding.root, self.shards[-1].path)))
+
+    def _note_runs(self, offsets: np.ndarray) -> None:
+        runs, count, run_bytes = self.shards[-1].runs, len(offsets) - 1, self._sharding.run_bytes
+        step = count if self._sharding.compression else max(_FEWEST_RUN_ROWS, run_bytes * count // int(offsets[-1]))
+        for first in range(0, count, step):
+            start, rows = self._size + int(offsets[first]), min(step, count - first)
+            if runs and (self._sharding.compression or start - runs[-1][0] < run_bytes // 2):
+                runs[-1] = (runs[-1][0], runs[-1][1] + rows)
+            else:
+                runs.append((start, rows))

@@ -1,0 +1,114 @@
+"""What kinds measure in a block of rows, in forms that add up across blocks."""
+
+import collections
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from beam_pipeline import arrays
+
+
+@dataclass(frozen=True)
+class Moments:
+    """Of numbers or, position by position, of vectors. Kept in float64 and about the mean, so nothing cancels."""
+
+    count: int = 0
+    mean: Any = 0.0
+    squares: Any = 0.0
+    low: Any = 0.0
+    high: Any = 0.0
+
+    @classmethod
+    def of(cls, values: np.ndarray) -> Self:
+        if not len(values):
+            return cls()
+        low, high = values.min(0), values.max(0)
+        mean = np.clip(values.mean(0), low, high)
+        return cls(len(values), mean, np.square(values - mean).sum(0), low, high)
+
+    def __add__(self, other: "Moments") -> "Moments":
+        if not self.count or not other.count:
+            return self if self.count else other
+        count, gap = self.count + other.count, other.mean - self.mean
+        return Moments(
+            count,
+            self.mean + gap * (other.count / count),
+            self.squares + other.squares + np.square(gap) * (self.count / count * other.count),
+            np.minimum(self.low, other.low),
+            np.maximum(self.high, other.high),
+        )
+
+    @property
+    def std(self) -> Any:
+        return np.sqrt(self.squares / max(1, self.count))
+
+    def per_position(self, size: int) -> tuple[list[float], list[float]]:
+        """Returns what to subtract from each position of a vector, and what to divide it by."""
+        std = np.broadcast_to(self.std, size)
+        return np.broadcast_to(self.mean, size).tolist(), np.where(std > 0, std, 1).tolist()
+
+
+class Counts(NamedTuple):
+    """Tokens, which may repeat, and how often each was seen."""
+
+    tokens: pa.Array
+    counts: np.ndarray
+
+    @classmethod
+    def of(cls, values: pa.Array | pa.ChunkedArray) -> Self:
+        tokens, counts = pc.value_counts(values).flatten()
+        if tokens.null_count:
+            tokens, counts = tokens.drop_null(), counts.filter(tokens.is_valid())
+        return cls(tokens, arrays.numpy(counts))
+
+
+@dataclass
+class Measure:
+    moments: Moments = field(default_factory=Moments)
+    exact: Moments | None = None
+    """Of the values as they were read, where `moments` is of a curve through them."""
+    rounding: float = 0
+    """The most that storing has moved a value."""
+    tokens: Counts | None = None
+    """These are too many to add up in one place: they leave for the counting step."""
+    lengths: collections.Counter[int] = field(default_factory=collections.Counter)
+    classes: collections.Counter[str] = field(default_factory=collections.Counter)
+
+    def add(self, other: "Measure") -> None:
+        self.moments += other.moments
+        self.exact = (self.exact or Moments()) + other.exact if other.exact else self.exact
+        self.rounding = max(self.rounding, other.rounding)
+        self.lengths.update(other.lengths)
+        self.classes.update(other.classes)
+
+    def padded_length(self, length: int | None, longest: int) -> tuple[int, list[str]]:
+        """Returns the width to pad rows to, and a note if it cuts any."""
+        width = length or max(1, min(longest, max(self.lengths, default=0)))
+        rows = sum(count for own, count in self.lengths.items() if own > width)
+        items = sum(count * (own - width) for own, count in self.lengths.items() if own > width)
+        return width, [f"a length of {width:,} cuts {items:,} items off {rows:,} training rows."] if rows else []
+
+
+@dataclass(frozen=True)
+class Vocabulary:
+    """The commonest tokens, and how many there were before the others were cut off."""
+
+    tokens: pa.Array = field(default_factory=lambda: pa.array([], pa.string()))
+    counts: np.ndarray = field(default_factory=lambda: np.empty(0, np.int64))
+    distinct: int = 0
+    occurrences: int = 0
+
+
+class Findings(NamedTuple):
+    """All that the job learned about one feature or label."""
+
+    measure: Measure
+    """Of the training rows."""
+    by_split: Mapping[str, Measure]
+    sample: pa.Array
+    """Training rows, in random order."""
+    vocabulary: Vocabulary

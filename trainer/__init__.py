@@ -1,0 +1,1 @@
+"""The trainer. It runs where neither Beam nor tf.Transform is installed."""
