@@ -6,13 +6,16 @@ from collections.abc import Iterable
 _LONGEST = 100
 
 
-def plain_names(names: Iterable[str], taken: Iterable[str] = ()) -> dict[str, str]:
+def plain_names(names: Iterable[str], hyphens: bool = True) -> dict[str, str]:
     """Maps each name to one of letters, digits, `_` and `-` that differs from the others in more than letter case.
 
     A name that is already plain keeps its spelling.
     """
-    plain = {name: re.sub(r"[^A-Za-z0-9_-]+", "_", name).strip("_-")[:_LONGEST] or "x" for name in names}
-    used = {name.casefold() for name in taken}
+    plain = {
+        name: re.sub(r"[^\w-]+" if hyphens else r"\W+", "_", name, flags=re.ASCII).strip("-")[:_LONGEST] or "x"
+        for name in names
+    }
+    used: set[str] = set()
     for name in sorted(plain, key=lambda name: plain[name] != name):
         stem, number = plain[name], 1
         while plain[name].casefold() in used:

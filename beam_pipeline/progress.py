@@ -24,6 +24,8 @@ class Meter:
     """How much work there is, in any unit; 0 where that is unknown."""
     afterwards: str = ""
     """What goes on once the work is done."""
+    bound: str = ""
+    """What goes before the ETA, where the work may end sooner."""
     rows: int = 0
     work: float = 0
     detail: str = ""
@@ -35,6 +37,9 @@ class Meter:
         """Keeps the time that start-up took out of the rate."""
         self.start = time.monotonic()
 
+    def finish(self, afterwards: str) -> None:
+        self.work, self.afterwards = self.total, afterwards
+
     def __str__(self) -> str:
         if not self.rows:
             return f"starting, {time.monotonic() - self.start:.0f} s"
@@ -43,7 +48,7 @@ class Meter:
         parts = [f"{self.rows:,} rows", f"{self.rows / max(1e-3, time.monotonic() - self.start):,.0f} rows/s"]
         if self.work and self.total:
             end = self.start + (self.moved - self.start) * self.total / self.work
-            parts.append(f"ETA {datetime.timedelta(seconds=round(max(0, end - time.monotonic())))}")
+            parts.append(f"ETA {self.bound}{datetime.timedelta(seconds=round(max(0, end - time.monotonic())))}")
         return ", ".join([*parts, self.detail] if self.detail else parts)
 
 

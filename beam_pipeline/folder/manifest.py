@@ -12,7 +12,7 @@ from beam_pipeline.errors import Error, listed, suggest
 
 FORMAT_VERSION = 1
 UNFINISHED = "UNFINISHED.json"
-REPORT = "report.html"
+REPORT, SAVED_MODEL, SIGNATURE, METRICS = "report.html", "saved_model", "signature.json", "metrics.json"
 # For each shard, the byte offset and the number of rows of each run of records, so that a reader can start at any.
 RUNS = "runs.json"
 # Feature ids: the vocabulary starts after these two.
@@ -79,6 +79,8 @@ class Tensor(Entry):
     """One more than the largest id."""
     first_rare_id: int | None = None
     """Where the ids start that were seen so seldom that they can stand in for unknown tokens."""
+    is_ordered: bool = False
+    """Whether a list of ids is words in order, not a set."""
     quantiles: list[float] | None = None
     mean: list[float] | None = None
     std: list[float] | None = None
@@ -163,6 +165,15 @@ class Description(Entry):
         self.check_files(folder, [path for path in self.inventory if path.startswith(f"{inner}/")])
         return files.join(folder, inner)
 
+    @property
+    def served_columns(self) -> dict[str, Column]:
+        """The columns that a prediction needs: all but those that only labels are made from."""
+        return {
+            name: own
+            for name, own in self.columns.items()
+            if own.kept or not own.fields or set(own.fields) - self.targets.keys()
+        }
+
     def column_of(self, field: str) -> str | None:
         """Returns the name of the stored column that a feature or label is made from."""
         return next((name for name, column in self.columns.items() if field in column.fields), None)
@@ -198,8 +209,5 @@ class ModelCard(Description):
     FILE = "model.json"
     NOUN = "model"
 
-    inputs: dict[str, str]
-    """The stored column behind each input of serving_default."""
-    outputs: dict[str, str]
-    """The column of predictions behind each output of the signatures."""
     thresholds: dict[str, list[float]]
+    """For boolean and set labels, the logit from which each class is chosen."""

@@ -5,8 +5,8 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field, NonNegativeInt, PositiveFloat, PositiveInt
 
-from beam_pipeline.errors import suggest
-from beam_pipeline.options import Function, FunctionRef, Options, Text
+from beam_pipeline.errors import Error, suggest
+from beam_pipeline.options import Function, FunctionRef, Options, Text, check
 
 BUILT_IN = ("word_dropout", "word_shuffle", "image_flip")
 Strategy = Literal["auto", "mirrored", "multi-worker", "tpu"]
@@ -65,3 +65,14 @@ class Training(Options):
                 raise ValueError(f"augment: there is no feature {name!r}. {suggest(name, features)}")
             if (augment.kind is None) == (augment.function is None):
                 raise ValueError(f"augment.{name}: give either a built-in `kind` or a `function`.")
+
+
+def training_options(spec: Mapping[str, Any], given: Mapping[str, Any]) -> Training:
+    """Returns a stored spec's `train` section, with the options that are given, and not None, in place of its own."""
+    options = dict(spec.get("train", {})) | {key: value for key, value in given.items() if value is not None}
+    training = check(Training, options, "train")
+    try:
+        training.check_features(spec["features"])
+    except ValueError as error:
+        raise Error(str(error)) from None
+    return training

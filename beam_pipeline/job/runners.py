@@ -62,7 +62,9 @@ def new_pipeline(flags: Flags) -> beam.Pipeline:
             raise Error(str(error)) from None
     # The DirectRunner would first download Prism. This is its own batch engine, the same online and offline.
     options.view_as(DirectOptions).direct_num_workers = flags.workers
-    provision = beam_provision_api_pb2.ProvisionInfo(pipeline_options=JobServiceHandle.encode_pipeline_options(options.get_all_options()))
+    provision = beam_provision_api_pb2.ProvisionInfo(
+        pipeline_options=JobServiceHandle.encode_pipeline_options(options.get_all_options())
+    )
     return beam.Pipeline(fn_runner.FnApiRunner(provision_info=fn_runner.ExtendedProvisionInfo(provision)), options)
 
 

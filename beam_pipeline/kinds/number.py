@@ -27,7 +27,7 @@ _LARGEST = 1e150  # Its square, summed over any number of rows, is still a float
 # Float32 blurs a column when rounding moves a value by this share of the standard deviation. The job is more lenient
 # than the sample, so that a column near the line does not stop it.
 _BLUR_IN_SAMPLE, _BLUR_IN_JOB = 1e-3, 1e-2
-_QUANTILES = 32
+_QUANTILES = 96
 _STORAGES = {name: Storage(type=name) for name in ("float32", "float64")}
 
 
@@ -174,10 +174,10 @@ class Number(Numeric):
         constants = {"mean": mean, "shift": shift, "divisor": divisor}
         notes = ["has the same value in every training row."] if moments.count > 1 and not span else []
         if self.buckets:
-            bounds = _quantiles(sample, np.arange(1, self.buckets) / self.buckets, "higher")
+            bounds = _bounds(sample, self.buckets)
             tensors = {"": Tensor(role="id", dtype="int64", ids=FIRST_ID + len(bounds) + 1)}
             return Fitted(tensors=tensors, constants=constants | {"bounds": bounds}, notes=notes)
-        quantiles = _quantiles((sample - shift) / divisor, np.linspace(0, 1, _QUANTILES + 1), "nearest")
+        quantiles = _spread((sample - shift) / divisor)
         tensor = Tensor(role="number", quantiles=quantiles, mean=[(mean - shift) / divisor], std=[std / divisor or 1])
         return Fitted(tensors={"": tensor} | FLAG, constants=constants, notes=notes)
 
@@ -204,8 +204,18 @@ class Number(Numeric):
         return outputs
 
 
-def _quantiles(values: np.ndarray, shares: np.ndarray, method: Literal["higher", "nearest"]) -> list[float]:
-    return np.unique(np.quantile(values, shares, method=method)).tolist() if len(values) else []
+def _bounds(values: np.ndarray, buckets: int) -> list[float]:
+    shares = np.arange(1, buckets) / buckets
+    return np.unique(np.quantile(values, shares, method="higher")).tolist() if len(values) else []
+
+
+def _spread(values: np.ndarray) -> list[float]:
+    """Returns quantiles in which a repeated value counts for less, so that a column of mostly zeros keeps its detail."""
+    distinct, counts = np.unique(values, return_counts=True)
+    if len(distinct) > _QUANTILES:
+        mass = np.sqrt(counts).cumsum()
+        distinct = np.unique(distinct.take(np.searchsorted(mass, np.linspace(0, mass[-1], _QUANTILES + 1)), mode="clip"))
+    return [float(f"{value:.7g}") for value in distinct.tolist()]
 
 
 class NumberLabel(Required, Numeric):

@@ -19,7 +19,7 @@ from beam_pipeline.kinds.tokens import Tokenized, length_counts, padded
 if TYPE_CHECKING:
     import tensorflow as tf
 
-_LONGEST = 256
+_SHORT, _LONGEST = 32, 256
 _SAMPLED_CHARACTERS = 2000
 _IDF_BYTES = 2 << 20
 _FEWEST_BUCKETS, _MOST_BUCKETS = 1 << 10, 1 << 17
@@ -41,7 +41,7 @@ class Text(Tokenized):
 
     kind: Literal["text"] = "text"
     length: PositiveInt | None = None
-    """How many words a row is padded or cut to; by default the longest training row, up to 256."""
+    """How many words a row is padded or cut to; by default enough for nearly every training row, up to 256."""
     ngrams: Annotated[int, Field(ge=1, le=5)] = 2
     """The longest run of words to hash; 1 gives the word ids alone."""
 
@@ -76,7 +76,11 @@ class Text(Tokenized):
         return {"_ngrams": words.word_grams(found, self.ngrams), "_chars": words.character_grams(found)}
 
     def fit(self, findings: Findings) -> Fitted:
-        fitted = self.fit_ids(findings, _LONGEST, self.length)
+        # A few very long texts would make every row that long, and training that much slower.
+        lengths, rows = np.array(sorted(findings.measure.lengths.items())).T
+        usual = int(lengths[np.searchsorted(rows.cumsum(), 0.99 * rows.sum())])
+        fitted = self.fit_ids(findings, min(_LONGEST, max(_SHORT, usual * 3 // 2)), self.length)
+        fitted.tensors[""] = fitted.tensors[""].model_copy(update={"is_ordered": True})
         if self.ngrams == 1:
             return fitted
         import tensorflow as tf

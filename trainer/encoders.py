@@ -1,0 +1,159 @@
+"""Turns the graph's outputs into vectors, by the role that the manifest gives each.
+
+Only Keras's own layers are used, so that model.keras loads where recordmill is not installed.
+"""
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from typing import NamedTuple
+
+import keras
+import numpy as np
+from keras import layers, ops
+
+from beam_pipeline.folder.manifest import Tensor
+from trainer.tuning import T
+
+Vector = keras.KerasTensor
+
+
+class Given(NamedTuple):
+    input: keras.KerasTensor
+    tensor: Tensor
+    beside: Mapping[str, keras.KerasTensor]
+    """The `weights` or `mask` that follows it."""
+
+
+def _joined(vectors: Sequence[Vector]) -> Vector:
+    return vectors[0] if len(vectors) == 1 else layers.Concatenate()(list(vectors))
+
+
+def _table(rows: int, width: int, spread: float) -> layers.Embedding:
+    return layers.Embedding(rows, width, embeddings_initializer=keras.initializers.RandomUniform(-spread, spread))
+
+
+def _standardised(given: Given) -> Vector:
+    if given.tensor.mean is None or given.tensor.std is None:
+        return given.input
+    values = (
+        given.input
+        if len(given.input.shape) > 1 and given.input.shape[-1] == len(given.tensor.mean)
+        else ops.expand_dims(given.input, -1)
+    )
+    layer = layers.Normalization(mean=given.tensor.mean, variance=np.square(given.tensor.std).tolist(), dtype="float32")
+    return ops.clip(layer(values), -10, 10)
+
+
+def numbers(group: Sequence[Given], rows: int) -> Vector:
+    """Encodes each number by how far it is through each of its quantile bins, which makes a steep response as easy
+    to learn as a gentle one. Small data sets get fewer bins."""
+    bins = int(np.clip(math.sqrt(rows) / T("bindiv", 4), 4, T("maxbins", 96)))
+    slopes, intercepts = np.zeros((2, len(group), bins), np.float32)
+    for index, given in enumerate(group):
+        edges = np.array(given.tensor.quantiles or [0.0])
+        edges = edges[np.unique(np.linspace(0, len(edges) - 1, bins + 1).round().astype(int))]
+        widths = np.maximum(np.diff(edges), 1e-6)
+        slopes[index, : len(widths)], intercepts[index, : len(widths)] = 1 / widths, -edges[:-1] / widths
+    values = ops.stack([given.input for given in group], 1)
+    ramps = layers.EinsumDense("bn,nk->bnk", (len(group), bins), bias_axes="nk", trainable=False, dtype="float32")
+    through = ops.clip(ramps(values), 0, 1) - 0.5
+    ramps.set_weights([slopes, intercepts])
+    width = T("numw", 8) if len(group) <= 100 else 2
+    start = keras.initializers.RandomNormal(stddev=T("numinit", 0.5) / math.sqrt(bins))
+    embedded = layers.EinsumDense("bnk,nkd->bnd", (len(group), width), bias_axes="nd", kernel_initializer=start)(
+        through
+    )
+    mean, std = (
+        [(getattr(given.tensor, key) or [default])[0] for given in group]
+        for key, default in (("mean", 0.0), ("std", 1.0))
+    )
+    linear = _standardised(Given(values, Tensor(role="vector", mean=mean, std=std), {}))
+    return _joined([layers.Flatten()(embedded), linear])
+
+
+def flags(group: Sequence[Given], rows: int) -> Vector:
+    return ops.stack([given.input for given in group], 1)
+
+
+def single_ids(group: Sequence[Given], rows: int) -> Vector:
+    """All columns share one table, so a step has one look-up and one update however many there are."""
+    sizes = [given.tensor.ids or 1 for given in group]
+    ids = ops.stack([given.input for given in group], 1) + np.cumsum([0, *sizes[:-1]])
+    return layers.Flatten()(_table(sum(sizes), T("idw", 16) if len(group) <= 16 else 8, T("idinit", 0.05))(ids))
+
+
+def token_lists(given: Given) -> Vector:
+    """The mean of the tokens, and the strongest match of each of some patterns of neighbours."""
+    present = ops.expand_dims(ops.cast(given.input > 0, keras.config.dtype_policy().compute_dtype), -1)
+    embedded = _table(given.tensor.ids or 1, T("tokw", 64), T("tokinit", 0.05))(given.input) * present
+    total = ops.sum(embedded, 1) * ops.rsqrt(ops.maximum(ops.sum(present, 1), 1))
+    if not given.tensor.is_ordered:
+        return total
+    embedded = layers.SpatialDropout1D(T("sdrop", 0.2))(embedded)
+    patterns = layers.Conv1D(T("conv", 128), 3, padding="same", activation="relu")(embedded)
+    return _joined([total, ops.max(patterns * present, 1)])
+
+
+def bag(given: Given) -> Vector:
+    weights = layers.Dropout(T("bagdrop", 0.4))(given.beside["weights"])
+    return layers.Dot(1)([weights, _table(given.tensor.ids or 1, T("bagw", 64), T("baginit", 0.01))(given.input)])
+
+
+def vector(given: Given) -> Vector:
+    return layers.Dropout(0.1)(_standardised(given)) if given.tensor.shape[0] > 32 else _standardised(given)
+
+
+def steps(given: Given) -> Vector:
+    mask = ops.expand_dims(ops.cast(given.beside["mask"], keras.config.dtype_policy().compute_dtype), -1)
+    values = _standardised(given)
+    places = ops.cumsum(mask, 1) / ops.maximum(ops.sum(mask, 1, keepdims=True), 1)
+    hidden = _joined([values, places]) * mask
+    for dilation in (1, 3):
+        hidden = layers.Conv1D(48, 3, padding="same", dilation_rate=dilation, activation="relu")(hidden) * mask
+    count = ops.sum(mask, 1)
+    return _joined([ops.sum(hidden, 1) / ops.maximum(count, 1), ops.max(hidden, 1), ops.log1p(count)])
+
+
+def image(given: Given) -> Vector:
+    hidden, width = layers.Rescaling(4, -2)(given.input), 16
+    while width == 16 or min(hidden.shape[1:3]) > 4:
+        hidden = layers.Conv2D(min(width, 128), 3, padding="same", activation="relu", kernel_initializer="he_normal")(
+            hidden
+        )
+        hidden, width = layers.MaxPooling2D(padding="same")(hidden), 2 * width
+    return layers.Dropout(0.2)(layers.Flatten()(hidden))
+
+
+def codes(given: Given) -> Vector:
+    return layers.Flatten()(_table(given.tensor.ids or 1, 16, 0.05)(ops.mod(given.input, given.tensor.ids)))
+
+
+def other(given: Given) -> Vector:
+    """Nothing is known of its scale, so large values are drawn in."""
+    return ops.arcsinh(ops.cast(ops.reshape(given.input, (-1, math.prod(given.tensor.shape))), "float32"))
+
+
+_TOGETHER: dict[str, Callable[[Sequence[Given], int], Vector]] = {"number": numbers, "flag": flags, "id": single_ids}
+_ALONE: dict[str, Callable[[Given], Vector]] = {
+    "ids": token_lists,
+    "bag": bag,
+    "vector": vector,
+    "steps": steps,
+    "image": image,
+    "codes": codes,
+    "other": other,
+}
+
+
+def encode(inputs: Mapping[str, keras.KerasTensor], tensors: Mapping[str, Tensor], rows: int) -> Vector:
+    """Returns one vector a row. `rows` is the size of the training split."""
+    names = list(inputs)
+    given = [
+        Given(
+            inputs[name], tensors[name], {tensors[after].role: inputs[after] for after in names[index + 1 : index + 2]}
+        )
+        for index, name in enumerate(names)
+    ]
+    groups = {role: [own for own in given if own.tensor.role == role] for role in _TOGETHER}
+    vectors = [_TOGETHER[role](group, rows) for role, group in groups.items() if group]
+    return _joined(vectors + [_ALONE[own.tensor.role](own) for own in given if own.tensor.role in _ALONE])

@@ -1,0 +1,115 @@
+"""Builds the Keras model from the manifest: the default one, or the user's own."""
+
+import contextlib
+from collections.abc import Iterator, Mapping
+from typing import NamedTuple
+
+import keras
+import numpy as np
+from keras import layers, ops
+
+from beam_pipeline.errors import Error, listed
+from beam_pipeline.folder.code import blamed_on, title
+from beam_pipeline.folder.manifest import Manifest, Target
+from beam_pipeline.folder.training import Training
+from beam_pipeline.names import plain_names
+from trainer.data import Data
+from trainer.encoders import encode
+from trainer.tuning import T
+
+# Below this many rows, an ensemble of small networks beats one large one, and costs little.
+_ENSEMBLE_ROWS = 200_000
+
+
+class Network(NamedTuple):
+    """Two views of the same weights. Each maps a dict of features to a dict of logits; for a number, of z-scores."""
+
+    whole: keras.Model
+    """Gives [batch, width]."""
+    members: keras.Model
+    """Gives [batch, members, width] for an ensemble, whose members are trained apart."""
+
+
+def feature_names(manifest: Manifest) -> list[str]:
+    return [name for name, tensor in manifest.tensors.items() if tensor.role != "label" and tensor.dtype != "string"]
+
+
+@contextlib.contextmanager
+def _policy(precision: str) -> Iterator[None]:
+    before = keras.config.dtype_policy()
+    keras.config.set_dtype_policy(precision)
+    try:
+        yield
+    finally:
+        keras.config.set_dtype_policy(before)
+
+
+def build(data: Data, training: Training, precision: str = "float32") -> Network:
+    manifest = data.manifest
+    plain = plain_names(feature_names(manifest))
+    inputs = {
+        name: keras.Input(manifest.tensors[name].shape, dtype=manifest.tensors[name].dtype, name=f"in_{plain[name]}")
+        for name in plain
+    }
+    with _policy(precision):
+        if training.model:
+            return _users(data, training, inputs)
+        rows = data.splits["train"]
+        members = _ensemble(encode(inputs, manifest.tensors, rows), manifest.targets, rows)
+    return Network(
+        keras.Model(inputs, {name: ops.mean(own, 1) for name, own in members.items()}), keras.Model(inputs, members)
+    )
+
+
+def _ensemble(encoded: keras.KerasTensor, targets: Mapping[str, Target], rows: int) -> dict[str, keras.KerasTensor]:
+    """Small networks side by side on shared encoders, with a linear path around them all."""
+    count, width, dropout = (T("k", 8), T("h", 128), T("drop", 0.2)) if rows < _ENSEMBLE_ROWS else (1, T("H", 128), 0.0)
+
+    def each(size: int, fan_in: int, gain: float, activation: str | None = None) -> layers.Layer:
+        start = keras.initializers.RandomNormal(stddev=gain / np.sqrt(fan_in))
+        return layers.EinsumDense("bki,kio->bko", (count, size), activation, "ko", kernel_initializer=start)
+
+    start = keras.initializers.VarianceScaling(T("g1", 1.0))
+    hidden = layers.Reshape((count, width))(layers.Dense(count * width, "relu", kernel_initializer=start)(encoded))
+    for _ in range(T("depth", 1)):
+        hidden = each(width, width, 1.4, "relu")(layers.Dropout(dropout)(hidden))
+    hidden = layers.Dropout(dropout)(hidden)
+    outputs = {}
+    for name, target in targets.items():
+        direct = layers.Dense(target.width, kernel_initializer=keras.initializers.VarianceScaling(T("gd", 0.1)))
+        outputs[name] = ops.cast(
+            each(target.width, width, 0.3)(hidden) + ops.expand_dims(direct(encoded), 1), "float32"
+        )
+        direct.bias.assign(_prior(target, rows))
+    return outputs
+
+
+def _prior(target: Target, rows: int) -> np.ndarray:
+    """Returns the logits of a model that knows only how common each class is."""
+    counts = np.array(target.counts, float) + 1
+    if target.task == "set":
+        return np.log(counts / np.maximum(1, rows + 2 - counts))
+    if target.task == "category":
+        return np.log(counts / counts.mean())
+    return np.log(counts[1:] / counts[:1]) if target.task == "boolean" else np.zeros(1)
+
+
+def _users(data: Data, training: Training, inputs: dict[str, keras.KerasTensor]) -> Network:
+    assert training.model
+    widths = {name: target.width for name, target in data.manifest.targets.items()}
+    function = data.code.load(training.model, "model")
+    with blamed_on(training.model):
+        model = function(dict(inputs), dict(widths))
+        if not isinstance(model, keras.Model):
+            raise Error(f"{title(training.model)} returned {type(model).__name__}, but must return a keras.Model.")
+        taken = model.input if isinstance(getattr(model, "input", None), dict) else inputs
+        outputs = model({name: inputs[name] for name in taken})
+    outputs = outputs if isinstance(outputs, Mapping) else dict.fromkeys(list(widths)[:1], outputs)
+    for name, width in widths.items():
+        if tuple(getattr(outputs.get(name), "shape", ()))[1:] != (width,):
+            raise Error(
+                f"the model of {title(training.model)} must give a dict with the keys {listed(widths)}, "
+                f"and [batch, {width}] logits for {name!r}."
+            )
+    whole = keras.Model(inputs, {name: ops.cast(outputs[name], "float32") for name in widths})
+    return Network(whole, whole)

@@ -1,0 +1,47 @@
+"""How long to train and in what steps: one set of defaults, which depend on the number of rows alone."""
+
+import math
+from dataclasses import dataclass
+from typing import Self
+
+from beam_pipeline.folder.training import Training
+from trainer.tuning import T
+
+_SHORTEST_ROUND, _LONGEST_ROUND = 25, 500
+_HELD_OUT_SHARE, _MOST_HELD_OUT, _FEWEST_TO_HOLD_OUT = 0.1, 50_000, 50
+
+
+@dataclass(frozen=True)
+class Schedule:
+    batch_size: int
+    rate: float
+    epoch_steps: int
+    round_steps: int
+    """The steps from one evaluation to the next."""
+    most_steps: int
+    patience: int
+    held_out: float
+    """The share of train that stands in for an eval split that there is not."""
+
+    @classmethod
+    def of(cls, training: Training, splits: dict[str, int], replicas: int) -> Self:
+        rows = splits["train"]
+        holds_out = not splits.get("eval") and rows >= _FEWEST_TO_HOLD_OUT
+        held_out = max(1 / 1024, min(_HELD_OUT_SHARE, _MOST_HELD_OUT / rows)) if holds_out else 0
+        batch_size = training.batch_size or T("batch", min(1024, max(32, 2 ** round(math.log2(math.sqrt(rows) / 1.5)))))
+        batch_size = replicas * math.ceil(batch_size / replicas)
+        epoch_steps = math.ceil(rows * (1 - held_out) / batch_size)
+        round_steps = max(_SHORTEST_ROUND, math.ceil(epoch_steps / math.ceil(epoch_steps / _LONGEST_ROUND)))
+        # With no rows to stop on, there must be few enough steps not to overfit.
+        usual = max(40 * epoch_steps, 2000) if holds_out or splits.get("eval") else 200
+        limits = [limit for limit in (training.epochs and training.epochs * epoch_steps, training.max_steps) if limit]
+        rate = training.learning_rate or T("lr", 0.002)
+        return cls(
+            batch_size,
+            rate,
+            epoch_steps,
+            round_steps,
+            min(limits, default=usual),
+            training.patience or T("pat", 5),
+            held_out,
+        )

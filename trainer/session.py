@@ -1,0 +1,102 @@
+"""One run of the trainer: fits the model and, on the chief, scores it and publishes the model folder."""
+
+import contextlib
+import json
+import os
+import tempfile
+from collections.abc import Callable, Iterator
+
+import keras
+import tensorflow as tf
+
+from beam_pipeline import files, progress
+from beam_pipeline.folder.manifest import METRICS, REPORT, ModelCard
+from beam_pipeline.folder.staging import Staging
+from beam_pipeline.folder.training import Training
+from beam_pipeline.sources.base import File, Part
+from beam_pipeline.sources.tfrecord import verified_payloads
+from trainer import report
+from trainer.checkpoints import Checkpoint, State
+from trainer.data import Data
+from trainer.export import export
+from trainer.fitting import Fitter
+from trainer.input import transform_graph
+from trainer.python_map import unwrapping_failures
+from trainer.strategies import Cluster
+
+
+def run(
+    data: Data,
+    training: Training,
+    cluster: Cluster,
+    state: State,
+    checkpoint: Checkpoint,
+    staging: Staging | None,
+    logs: str,
+) -> dict[str, dict[str, dict[str, float]]]:
+    """Only the chief has a `staging`."""
+    with unwrapping_failures(), _naming_damaged_shards(data):
+        fitter = Fitter(data, training, cluster, state, checkpoint)
+        meter = progress.Meter("train", fitter.schedule.most_steps - state.step, bound="at most ")
+        with progress.metered(state.job, meter), _logger(staging and files.join(logs, staging.id)) as log:
+            for done in fitter.rounds():
+                losses = {"train_loss": done.train_loss} | (
+                    {} if done.eval_loss is None else {"eval_loss": done.eval_loss}
+                )
+                log(losses, done.step)
+                shown = (f"{name.replace('_', ' ')} {loss:.4g}" for name, loss in losses.items())
+                meter.detail = ", ".join([f"epoch {done.step / fitter.schedule.epoch_steps:.1f}", *shown])
+            if staging is None:
+                return {}
+            meter.finish("scoring and exporting")
+            splits = [name for name, rows in data.splits.items() if rows and name != "train"] or ["train"]
+            scored = {name: fitter.score(name) for name in sorted(splits, key=lambda name: name == "test")}
+            metrics = {"held_out": state.held_out} if state.held_out else {}
+            metrics |= {
+                split: {name: own.metrics() for name, own in scorers.items()} for split, scorers in scored.items()
+            }
+            files.write(staging.new(METRICS), json.dumps(metrics, indent=1, ensure_ascii=False))
+            files.write(staging.new(REPORT), report.render(state, metrics, *scored.popitem()))
+            _publish(fitter.model, data, training, state, staging)
+    return metrics
+
+
+def _publish(model: keras.Model, data: Data, training: Training, state: State, staging: Staging) -> None:
+    manifest = data.manifest
+    export(model, transform_graph(data), manifest, state.thresholds, staging.new())
+    with tempfile.TemporaryDirectory() as folder:  # Keras writes to local paths only.
+        model.save(path := os.path.join(folder, "model.keras"))
+        files.copy(path, staging.new("model.keras"))
+    data.code.write(staging.new())
+    spec = manifest.spec | {"train": training.model_dump(mode="json", exclude_none=True)}
+    card = ModelCard(
+        spec=spec, columns=manifest.columns, targets=manifest.targets, graph=manifest.graph, thresholds=state.thresholds
+    )
+    staging.publish(card)
+
+
+@contextlib.contextmanager
+def _logger(folder: str | None) -> Iterator[Callable[[dict[str, float], int], None]]:
+    """Writes TensorBoard's scalars. tf.summary.scalar would need TensorBoard itself to be installed."""
+    writer = tf.summary.create_file_writer(folder) if folder else tf.summary.create_noop_writer()
+
+    def log(values: dict[str, float], step: int) -> None:
+        summary = tf.compat.v1.Summary(value=[{"tag": tag, "simple_value": value} for tag, value in values.items()])
+        with writer.as_default():
+            tf.summary.experimental.write_raw_pb(summary.SerializeToString(), step)
+        writer.flush()
+
+    with contextlib.closing(writer):
+        yield log
+
+
+@contextlib.contextmanager
+def _naming_damaged_shards(data: Data) -> Iterator[None]:
+    """TensorFlow says where in a file a checksum was wrong, but not in which."""
+    try:
+        yield
+    except tf.errors.DataLossError:
+        for path in dict.fromkeys(run.path for split in data.splits for run in data.runs(split, data.is_materialized)):
+            for _ in verified_payloads(Part(File(path, files.size(path) or 0, "tfrecord")), 8 << 20):
+                pass
+        raise

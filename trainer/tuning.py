@@ -1,0 +1,7 @@
+import json, os
+
+_G = json.loads(os.environ.get("TUNE", "{}"))
+
+
+def T(name, default):
+    return _G.get(name, default)
