@@ -113,6 +113,9 @@ class Spec(Options):
             }
         )
 
+    def reading_from(self, paths: list[str]) -> Self:
+        return self.model_copy(update={"source": self.source.model_copy(update={"path": paths})})
+
     def as_dict(self) -> dict[str, Any]:
         """Returns the spec as plain values that `load` reads back."""
         return self.model_dump(mode="json", exclude_none=True)

@@ -6,7 +6,6 @@ from collections.abc import Iterator
 from typing import Any
 
 import keras
-import numpy as np
 import tensorflow as tf
 
 from beam_pipeline import progress
@@ -26,7 +25,7 @@ from trainer.tuning import T
 _AVERAGES_PER_ROUND = 8
 _AVERAGED_SHARE = T("avg", 0.25)  # The average spans about this share of the steps so far.
 _SMALLEST_GAIN = 1e-3
-_EVAL_ROWS, _EVAL_BYTES, _EVAL_BATCH_BYTES = 50_000, 512 << 20, 2 << 20
+_EVAL_ROWS, _EVAL_BYTES = 50_000, 512 << 20
 _CHECKPOINT_SECONDS = 5
 
 
@@ -122,7 +121,7 @@ class Fitter:
         return list(self._in_order(split, Selection(between=(0, min(share, max(most / splits[split], 1 / 1024))))))
 
     def _in_order(self, split: str, selection: Selection) -> tf.data.Dataset:
-        size = int(np.clip(_EVAL_BATCH_BYTES // self._data.manifest.tensor_bytes, 16, 2048))
+        size = self._data.manifest.batch_rows
         batches = Input(self._data, split).epochs(
             tf.data.Dataset.range(1), size, False, selection, self._evaluate.names
         )

@@ -70,7 +70,12 @@ def _publish(model: keras.Model, data: Data, training: Training, state: State, s
     data.code.write(staging.new())
     spec = manifest.spec | {"train": training.model_dump(mode="json", exclude_none=True)}
     card = ModelCard(
-        spec=spec, columns=manifest.columns, targets=manifest.targets, graph=manifest.graph, thresholds=state.thresholds
+        spec=spec,
+        columns=manifest.columns,
+        targets=manifest.targets,
+        graph=manifest.graph,
+        thresholds=state.thresholds,
+        batch_rows=manifest.batch_rows,
     )
     staging.publish(card)
 

@@ -1,4 +1,5 @@
-import json, os
+import json
+import os
 
 _G = json.loads(os.environ.get("TUNE", "{}"))
 

@@ -53,7 +53,9 @@ class Table(tf.saved_model.experimental.TrackableResource):
 
     def __init__(self, folder: str) -> None:
         super().__init__()
-        self.keys, self.ids = (self._track_trackable(tf.saved_model.Asset(files.join(folder, name)), name) for name in (_KEYS, _IDS))
+        self.keys, self.ids = (
+            self._track_trackable(tf.saved_model.Asset(files.join(folder, name)), name) for name in (_KEYS, _IDS)
+        )
         self._shared_name = f"recordmill_{uuid.uuid4().hex}"
 
     def _create_resource(self) -> tf.Tensor:

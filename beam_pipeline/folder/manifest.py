@@ -61,6 +61,8 @@ class Column(Storage):
     source: str
     fields: list[str]
     """The features and labels that are made from it."""
+    is_plain: bool = False
+    """Whether it holds the cells unchanged, to be kept or crossed."""
     kept: bool = False
 
 
@@ -115,18 +117,13 @@ class SplitFiles(Entry):
     materialized: list[InnerPath] = Field(default_factory=list)
 
 
-class Description(Entry):
+class Contents(Entry):
     """The file that is written last, and makes a folder whole."""
 
     FILE: ClassVar[str]
     NOUN: ClassVar[str]
 
     format_version: int = FORMAT_VERSION
-    spec: dict[str, Any]
-    columns: dict[str, Column]
-    targets: dict[str, Target]
-    graph: str
-    """Equal in folders that share a transform graph."""
     job: str = ""
     """The job that wrote the folder."""
     inventory: dict[InnerPath, int] = Field(default_factory=dict)
@@ -165,13 +162,31 @@ class Description(Entry):
         self.check_files(folder, [path for path in self.inventory if path.startswith(f"{inner}/")])
         return files.join(folder, inner)
 
+
+class Predictions(Contents):
+    """Of a folder of shards. Readers of Parquet pass over a name that starts with an underscore."""
+
+    FILE = "_SUCCESS.json"
+    NOUN = "set of predictions"
+
+    rows: int
+    unscored: int
+
+
+class Description(Contents):
+    """What data folders and model folders both say."""
+
+    spec: dict[str, Any]
+    columns: dict[str, Column]
+    targets: dict[str, Target]
+    graph: str
+    """Equal in folders that share a transform graph."""
+
     @property
     def served_columns(self) -> dict[str, Column]:
         """The columns that a prediction needs: all but those that only labels are made from."""
         return {
-            name: own
-            for name, own in self.columns.items()
-            if own.kept or not own.fields or set(own.fields) - self.targets.keys()
+            name: own for name, own in self.columns.items() if own.is_plain or set(own.fields) - self.targets.keys()
         }
 
     def column_of(self, field: str) -> str | None:
@@ -199,6 +214,11 @@ class Manifest(Description):
         """How much memory one row takes after the graph."""
         return sum(math.prod(own.shape) * (4 if own.dtype == "float32" else 8) for own in self.tensors.values())
 
+    @property
+    def batch_rows(self) -> int:
+        """How many rows to score at once: a model's activations take many times the memory of its inputs."""
+        return min(2048, max(16, (2 << 20) // self.tensor_bytes))
+
     def split(self, name: str) -> SplitFiles:
         if name not in self.splits:
             raise Error(f"there is no split {name!r}, only {listed(self.splits)}. {suggest(name, self.splits)}")
@@ -211,3 +231,5 @@ class ModelCard(Description):
 
     thresholds: dict[str, list[float]]
     """For boolean and set labels, the logit from which each class is chosen."""
+    batch_rows: int
+    """How many rows to score at once."""

@@ -7,6 +7,7 @@ deletes the old description and files, moves the new files in, and writes the ne
 import contextlib
 import errno
 import fcntl
+import hashlib
 import json
 import os
 import time
@@ -18,7 +19,7 @@ import pydantic
 
 from beam_pipeline import files
 from beam_pipeline.errors import Error
-from beam_pipeline.folder.manifest import UNFINISHED, Description, InnerPath
+from beam_pipeline.folder.manifest import UNFINISHED, Contents, InnerPath
 
 PREFIX = ".recordmill-"
 
@@ -31,7 +32,7 @@ class Scratch:
 
     @property
     def id(self) -> str:
-        return files.name(self.root).removeprefix(PREFIX)
+        return files.name(self.root).rpartition(".")[2]
 
     def temp(self, *path: str) -> str:
         return files.join(self.root, "temp", *path)
@@ -73,7 +74,7 @@ class Scratch:
 class Staging(Scratch):
     """The scratch folder of a job that publishes a data or model folder."""
 
-    description: type[Description]
+    description: type[Contents]
     overwrite: bool
 
     @property
@@ -108,7 +109,7 @@ class Staging(Scratch):
         """Tells whether no attempt to publish has begun."""
         return files.is_file(files.join(self.root, "claim")) and not files.is_file(self.temp(self.description.FILE))
 
-    def publish(self, description: Description) -> None:
+    def publish(self, description: Contents) -> None:
         """A runner may call this again after any step of it, so the first call records what is to be done."""
         final, published = self.temp(description.FILE), files.join(self.out, description.FILE)
         if not files.is_file(final):
@@ -185,22 +186,29 @@ def claimed(scratch: Scratch) -> Iterator[None]:
         raise
 
 
-def scratch_root(folder: str) -> str:
-    return files.join(folder, PREFIX + uuid.uuid4().hex[:12])
+def scratch_beside(path: str) -> Scratch:
+    """Returns a scratch folder for a job that writes one file, having cleared those of earlier jobs for that file."""
+    folder, mark = files.parent(path), f"{PREFIX}{hashlib.sha256(path.encode()).hexdigest()[:8]}."
+    _clear(folder, mark)
+    return Scratch(files.join(folder, mark + uuid.uuid4().hex[:12]))
+
+
+def _clear(folder: str, mark: str) -> None:
+    for child in files.children(folder):
+        if child.startswith(mark):
+            Scratch(files.join(folder, child)).discard()
 
 
 @contextlib.contextmanager
-def stage(out: str, description: type[Description], overwrite: bool, entries: tuple[str, ...]) -> Iterator[Staging]:
+def stage(out: str, description: type[Contents], overwrite: bool, entries: tuple[str, ...]) -> Iterator[Staging]:
     """Claims `out` for a job that will publish the named top-level files and folders."""
     if files.is_file(out):
         raise Error(f"{out} is a file, but --out must be a folder.")
     with _locked(out):
-        staging = Staging(scratch_root(out), description, overwrite)
+        staging = Staging(files.join(out, f"{PREFIX}job.{uuid.uuid4().hex[:12]}"), description, overwrite)
         inner = {files.join(entry, path) for entry in entries for path in files.walk(files.join(out, entry))}
         visible = {path for path in inner if not files.name(path).startswith(".")}
         staging.refuse_others(visible | set(entries), staging.owned())
-        for child in files.children(out):
-            if child.startswith(PREFIX):
-                Scratch(files.join(out, child)).discard()
+        _clear(out, f"{PREFIX}job.")
         with claimed(staging):
             yield staging

@@ -14,21 +14,18 @@ from beam_pipeline.sources.listing import list_files
 from beam_pipeline.spec import Spec
 
 
-def is_path(data: object) -> bool:
-    paths = data if isinstance(data, list | tuple) and data else [data]
-    return all(isinstance(path, str | os.PathLike) for path in paths)
+def paths_in(data: object) -> list[str]:
+    """Returns the path or paths that `data` is; none, if it is a table."""
+    paths = data if isinstance(data, list | tuple) else [data]
+    return list(map(files.resolve, paths)) if all(isinstance(path, str | os.PathLike) for path in paths) else []
 
 
 def sources_of(
     spec: Spec, code: Code, data: object, scratch: Scratch, is_output: Callable[[str], bool] = lambda path: False
 ) -> tuple[Spec, list[File]]:
     """Returns the spec with `data` as its source, and the files to read."""
-    if data is not None:
-        paths = (data if isinstance(data, list | tuple) else [data]) if is_path(data) else []
-        spec = spec.model_copy(
-            update={"source": spec.source.model_copy(update={"path": list(map(files.resolve, paths))})}
-        )
-    if data is None or is_path(data):
+    spec = spec if data is None else spec.reading_from(paths_in(data))
+    if data is None or spec.source.path:
         return spec, list_files(spec.source, is_output)
     names = Layout(spec, code, spec.splitter.reader()).sources
     table = frames.to_table(data, Wanted(names, frozenset(names), bool(spec.steps)))

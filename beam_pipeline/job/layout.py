@@ -1,7 +1,8 @@
 """Decides which columns the records hold, and how each is read."""
 
+import dataclasses
 import functools
-from collections.abc import Hashable
+from collections.abc import Hashable, Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -36,6 +37,8 @@ class Layout:
     """The columns that the steps add."""
     optional: frozenset[str] = frozenset()
     """The columns that a file may lack."""
+    fixed: Mapping[str, Column] | None = None
+    """The columns of a folder whose graph the rows must fit."""
 
     @functools.cached_property
     def uses(self) -> list[Use]:
@@ -54,6 +57,10 @@ class Layout:
     @functools.cached_property
     def groups(self) -> dict[str, list[int]]:
         """For each stored column, the uses that share it. A column that is stored twice gets a second name."""
+        if self.fixed:
+            return {
+                name: [n for n, use in enumerate(self.uses) if _fills(use, own)] for name, own in self.fixed.items()
+            }
         groups: dict[tuple[str, Hashable], list[int]] = {}
         for index, use in enumerate(self.uses):
             if use.is_stored:
@@ -73,14 +80,17 @@ class Layout:
                 **uses[0].kind.storage.model_dump(),
                 source=uses[0].source,
                 fields=[use.field for use in uses if use.field is not None],
+                is_plain=uses[-1].field is None,
                 kept=uses[-1].field is None and uses[0].source in self.spec.keep,
             )
         return columns
 
+    def stored_as(self, columns: Mapping[str, Column]) -> "Layout":
+        return dataclasses.replace(self, fixed=columns)
+
     def text_column(self, source: str) -> str:
         """Returns the stored column that holds a kept or crossed column as it was."""
-        last = {name: self.uses[indices[-1]] for name, indices in self.groups.items()}
-        return next(name for name, use in last.items() if use.source == source and use.field is None)
+        return next(name for name, own in self.columns.items() if own.source == source and own.is_plain)
 
     @property
     def sources(self) -> tuple[str, ...]:
@@ -97,3 +107,9 @@ class Layout:
         # Each block has a fixed cost per column, so a wide table needs larger ones.
         size = min(_LARGEST_BLOCK, max(_BLOCK_BYTES, _BLOCK_BYTES_PER_COLUMN * len(self.uses)))
         return Reader(self.spec.source, Wanted(self.sources, self.optional, bool(self.spec.steps)), size)
+
+
+def _fills(use: Use, column: Column) -> bool:
+    if use.field is not None:
+        return use.field in column.fields
+    return use.is_stored and column.is_plain and use.source == column.source

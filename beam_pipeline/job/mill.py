@@ -38,6 +38,8 @@ class Plan:
     required: tuple[str, ...]
     """The columns that some record must have."""
     materialize: bool = False
+    is_sized: bool = True
+    """Whether the size of the source is known, not assumed."""
     reused: str | None = None
     """The data folder whose graph is used, instead of a new one."""
 
@@ -105,6 +107,8 @@ class _Mill:
 
     def _fail_early(self) -> None:
         """Stops the job now where this task alone shows that it must fail."""
+        if not self.plan.is_sized:
+            return
         self.tally.log.check_found(self.plan.required if self.task.size == self.plan.sharding.source_bytes else ())
         rows, allowed = self.tally.rows, self.plan.layout.spec.max_rejected
         if not self.tally.log.offered and all(part.end is None for part in self.task.parts):

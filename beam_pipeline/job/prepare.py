@@ -78,7 +78,7 @@ def prepare(
             {"the images": [own for kind in plan.layout.spec.fields.values() if (own := getattr(kind, "folder", None))]}
         )
         if reused:
-            reuse.check_columns(plan.layout, Manifest.read(reused), reused)
+            plan = dataclasses.replace(plan, layout=plan.layout.stored_as(Manifest.read(reused).columns))
         is_done = _run(plan, sources, limit, flags, wait, meter)
     return Manifest.read(out) if is_done else None
 

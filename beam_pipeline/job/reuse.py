@@ -2,12 +2,11 @@
 
 from beam_pipeline.errors import Error, listed
 from beam_pipeline.folder.manifest import Manifest
-from beam_pipeline.job.layout import Layout
 from beam_pipeline.kinds import Kind
 from beam_pipeline.spec import Spec
 
 # These say how cells are written, which may change as long as the stored values mean the same.
-_SPELLING = ("column", "decimal", "format", "separator", "folder", "true_values", "false_values", "packed", "indexed")
+_SPELLING = ("decimal", "format", "separator", "folder", "true_values", "false_values", "packed", "indexed")
 
 
 def under_graph(spec: Spec, old: Manifest, folder: str) -> Spec:
@@ -17,6 +16,8 @@ def under_graph(spec: Spec, old: Manifest, folder: str) -> Spec:
         raise Error(
             f"--reuse-transform: the features and labels differ from those of {folder} in {listed(sorted(differing))}."
         )
+    if differing := set(spec.keep) ^ set(was.keep):
+        raise Error(f"--reuse-transform: `keep` differs from that of {folder} in {listed(sorted(differing))}.")
     fields: dict[str, Kind] = {}
     for name, kind in spec.fields.items():
         stated = {key: getattr(kind, key) for key in kind.model_fields_set}
@@ -30,10 +31,3 @@ def under_graph(spec: Spec, old: Manifest, folder: str) -> Spec:
             changes["vocabulary"] = old.targets[name].classes
         fields[name] = was.fields[name].model_copy(update=changes)
     return spec.with_fields(fields)
-
-
-def check_columns(layout: Layout, old: Manifest, folder: str) -> None:
-    if differing := [
-        name for name in layout.columns | old.columns if layout.columns.get(name) != old.columns.get(name)
-    ]:
-        raise Error(f"--reuse-transform: the spec must store the same columns as {folder}; see {listed(differing)}.")

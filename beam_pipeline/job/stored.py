@@ -30,7 +30,7 @@ def wire_blocks(paths: Iterable[str], columns: Mapping[str, Storage]) -> Iterato
         }
 
 
-def typed(lists: pa.Array, storage: Storage) -> pa.Array:
+def _typed(lists: pa.Array, storage: Storage) -> pa.Array:
     """Gives a stored column its own type."""
     if storage.type == "text" and storage.is_list:
         items, lengths = arrays.unnest(lists)
@@ -47,3 +47,14 @@ def typed(lists: pa.Array, storage: Storage) -> pa.Array:
         numbers = np.frombuffer(arrays.unpack(values.fill_null(bytes(8)))[0].tobytes(), "<f8")
         return pa.array(numbers, mask=arrays.mask(values.is_null()))
     return values.cast(_TYPES.get(storage.type, dates.INSTANT))
+
+
+def tables(paths: Iterable[str], columns: Mapping[str, Storage]) -> Iterator[pa.Table]:
+    for block in wire_blocks(paths, columns):
+        yield pa.table({name: _typed(lists, columns[name]) for name, lists in block.items()})
+
+
+def no_rows(columns: Mapping[str, Storage]) -> pa.Table:
+    return pa.table(
+        {name: _typed(pa.array([], pa.large_list(WIRE_TYPES[own.wire])), own) for name, own in columns.items()}
+    )

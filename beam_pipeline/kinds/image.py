@@ -98,6 +98,9 @@ class Image(Kind):
         found = [sum(not _fetch(path, folder)[1] for path in paths) for folder in folders]
         return self.inferring(folder=folders[int(np.argmax(found))])
 
+    def finds(self, paths: pa.Array) -> bool:
+        return any(not _fetch(path, self.folder or "")[1] for path in paths.to_pylist())
+
     def read(self, raw: pa.Array, faults: Faults) -> pa.Array:
         values = cells.single(raw, faults)
         if pa.types.is_struct(values.type):  # As Hugging Face data sets store them.

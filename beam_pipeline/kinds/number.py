@@ -214,7 +214,9 @@ def _spread(values: np.ndarray) -> list[float]:
     distinct, counts = np.unique(values, return_counts=True)
     if len(distinct) > _QUANTILES:
         mass = np.sqrt(counts).cumsum()
-        distinct = np.unique(distinct.take(np.searchsorted(mass, np.linspace(0, mass[-1], _QUANTILES + 1)), mode="clip"))
+        distinct = np.unique(
+            distinct.take(np.searchsorted(mass, np.linspace(0, mass[-1], _QUANTILES + 1)), mode="clip")
+        )
     return [float(f"{value:.7g}") for value in distinct.tolist()]
 
 

@@ -1,0 +1,92 @@
+"""Launches `predict`: as a Beam job into files, or in this process into a DataFrame."""
+
+import contextlib
+import dataclasses
+import tempfile
+from collections.abc import Iterator, Sequence
+
+import pandas as pd
+import pyarrow as pa
+
+from beam_pipeline import arrays, files, progress
+from beam_pipeline.errors import Error
+from beam_pipeline.folder.manifest import ModelCard, Predictions
+from beam_pipeline.folder.staging import Scratch, claimed, scratch_beside, stage
+from beam_pipeline.job.flags import Flags
+from beam_pipeline.job.settle import placing_columns
+from beam_pipeline.job.tasks import Task
+from beam_pipeline.options import FunctionRef
+from beam_pipeline.predict.scoring import plan_scoring, score
+from beam_pipeline.predict.writers import WRITERS
+from beam_pipeline.sources.base import Part
+from beam_pipeline.sources.frames import to_frame
+from beam_pipeline.sources.reader import ReadLog
+
+_FORMAT_NAMES = {"pq": "parquet", "json": "jsonl", "ndjson": "jsonl"}
+
+
+def predict(model_dir: files.PathLike, data: object, steps: Sequence[FunctionRef] | None = None) -> pd.DataFrame:
+    """Scores a path or a DataFrame, and returns a row for each of its rows, in order.
+
+    Pass `steps` again where they were callables, which a folder never stores.
+    """
+    with tempfile.TemporaryDirectory() as folder:
+        scoring, sources = plan_scoring(files.resolve(model_dir), data, Scratch(folder), steps)
+        log = ReadLog()
+        table = pa.concat_tables([scoring.schema.empty_table(), *score(Task(tuple(map(Part, sources))), scoring, log)])
+    with placing_columns(scoring.layout.spec):
+        log.check_found(scoring.layout.required)
+    frame = to_frame({name: arrays.whole(table[name]) for name in table.column_names})
+    return frame.set_axis(data.index) if isinstance(data, pd.DataFrame) and len(data) == len(frame) else frame
+
+
+def predict_to_files(
+    model_dir: files.PathLike,
+    data: files.PathLike,
+    out: str,
+    format: str | None = None,
+    overwrite: bool = False,
+    beam_args: Sequence[str] = (),
+    wait: bool = True,
+) -> Predictions | None:
+    """Writes one file in input order or, where `out` ends in a slash, shards. Returns None if the job still runs."""
+    flags, model, path, is_sharded = Flags(beam_args), files.resolve(model_dir), files.resolve(out), out.endswith("/")
+    flags.check_paths({"MODEL": [model], "DATA": [files.resolve(data)], "--out": [path]})
+    suffix = "parquet" if is_sharded else path.rpartition(".")[2].lower()
+    if (format := format or _FORMAT_NAMES.get(suffix, suffix)) not in WRITERS:
+        raise Error(f"--out {out} must end in .parquet, .jsonl or .csv, or in / for shards; or pass --format.")
+    card = ModelCard.read(model)
+    with _scratch(path, is_sharded, overwrite) as scratch:
+        scoring, sources = plan_scoring(model, data, scratch, None)
+        if path in {file.path for file in sources} | {files.join(model, own) for own in (card.FILE, *card.inventory)}:
+            raise Error(f"--out {out} is among the job's own inputs. Choose another.")
+        if is_sharded and any(files.parent(file.path) == path for file in sources):
+            raise Error(f"--out {out} holds the job's own inputs. Choose another.")
+        from beam_pipeline.job import runners
+        from beam_pipeline.job.planning import PlanTasks
+        from beam_pipeline.predict.pipeline import Output, Predict
+
+        pipeline = runners.new_pipeline(flags)
+        output = Output(path, format, scratch, overwrite, wait or not flags.is_dataflow)
+        scoring = dataclasses.replace(scoring, with_places=is_sharded)
+        _ = pipeline | PlanTasks(sources, scoring.layout.reader, scratch) | Predict(scoring, output)
+        with progress.metered(scratch.id, progress.Meter("predict", sum(file.size for file in sources), "writing")):
+            if not runners.run(pipeline, flags, wait):
+                return None
+        counts = Predictions.read(path if is_sharded else scratch.temp())
+        scratch.discard()
+    return counts
+
+
+@contextlib.contextmanager
+def _scratch(path: str, is_sharded: bool, overwrite: bool) -> Iterator[Scratch]:
+    if is_sharded:
+        with stage(path, Predictions, overwrite, ()) as staging:
+            yield staging
+        return
+    if files.is_folder(path):
+        raise Error(f"{path} is a folder. For shards, end --out with a slash.")
+    if files.is_file(path) and not overwrite:
+        raise Error(f"{path} already exists. Pass --overwrite to replace it.")
+    with claimed(scratch := scratch_beside(path)):
+        yield scratch

@@ -1,0 +1,98 @@
+"""The Beam graph of `predict`: each task's predictions go to a scratch file, and a last step publishes them."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import apache_beam as beam
+import pyarrow as pa
+
+from beam_pipeline import files, progress
+from beam_pipeline.errors import Error
+from beam_pipeline.folder.manifest import Predictions
+from beam_pipeline.folder.staging import Scratch, Staging
+from beam_pipeline.job.settle import placing_columns
+from beam_pipeline.job.tasks import Task
+from beam_pipeline.predict.scoring import Scoring, score
+from beam_pipeline.predict.writers import WRITERS
+from beam_pipeline.sources.reader import ReadLog
+
+
+@dataclass(frozen=True)
+class Output:
+    path: str
+    format: str
+    scratch: Scratch
+    """A `Staging`, where the output is a folder of shards."""
+    overwrite: bool
+    is_awaited: bool
+    """Whether the launcher reads the counts, and clears the scratch folder."""
+
+
+class _Scored(NamedTuple):
+    path: str
+    rows: int
+    unscored: int
+    log: ReadLog
+
+
+def _score(task: Task, scoring: Scoring, output: Output) -> _Scored:
+    scratch, log, counts = output.scratch, ReadLog(), [0, 0]
+
+    def tables() -> Iterator[pa.Table]:
+        for table in score(task, scoring, log):
+            scratch.check()
+            counts[:] = counts[0] + len(table), counts[1] + len(table) - table["error"].null_count
+            progress.advance(scratch.id, rows=len(table))
+            yield table
+
+    path = scratch.new(f"part-{task.name}.{output.format}") if isinstance(scratch, Staging) else scratch.temp(task.name)
+    with scratch.guard(), files.create(path) as file:
+        if isinstance(scratch, Staging):
+            WRITERS[output.format](file, scoring.schema, tables())
+        else:
+            with pa.ipc.new_stream(file, scoring.schema) as writer:
+                for table in tables():
+                    writer.write_table(table)
+    progress.advance(scratch.id, work=task.size)
+    return _Scored(path, counts[0], counts[1], log)
+
+
+def _tables(paths: Iterable[str]) -> Iterator[pa.Table]:
+    for path in paths:
+        with files.open_input(path) as file:
+            yield from (pa.Table.from_batches([batch]) for batch in pa.ipc.open_stream(file))
+
+
+def _publish(_: None, scored: Sequence[_Scored], scoring: Scoring, output: Output) -> None:
+    scratch, log, scored = output.scratch, ReadLog(), sorted(scored, key=lambda own: own.path)
+    counts = Predictions(rows=sum(own.rows for own in scored), unscored=sum(own.unscored for own in scored))
+    with scratch.guard(), placing_columns(scoring.layout.spec):
+        for own in scored:
+            log.add(own.log)
+        log.check_found(scoring.layout.required)
+        if isinstance(scratch, Staging):
+            return scratch.publish(counts)
+        with files.create(scratch.temp("whole")) as file:
+            WRITERS[output.format](file, scoring.schema, _tables(own.path for own in scored))
+        files.write(scratch.temp(Predictions.FILE), counts.model_dump_json())
+        if files.is_file(output.path) and not output.overwrite:
+            raise Error(f"{output.path} has appeared since the job began. Pass --overwrite to replace it.")
+        scratch.check()
+        files.move(scratch.temp("whole"), output.path)
+    if not output.is_awaited:
+        scratch.discard()
+
+
+class Predict(beam.PTransform):
+    """Takes tasks, and writes their predictions."""
+
+    def __init__(self, scoring: Scoring, output: Output) -> None:
+        super().__init__()
+        self._scoring, self._output = scoring, output
+
+    def expand(self, tasks: beam.PCollection) -> beam.PCollection:
+        scored = beam.pvalue.AsList(tasks | "Score" >> beam.Map(_score, self._scoring, self._output))
+        return (
+            tasks.pipeline | beam.Create([None]) | "Publish" >> beam.Map(_publish, scored, self._scoring, self._output)
+        )

@@ -1,0 +1,131 @@
+"""Turns one task's rows into predictions. Every row gets one, or the reason why not."""
+
+import functools
+import threading
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from beam_pipeline import arrays, records
+from beam_pipeline.errors import Error
+from beam_pipeline.folder.code import Code
+from beam_pipeline.folder.manifest import SAVED_MODEL, ModelCard
+from beam_pipeline.folder.staging import Scratch
+from beam_pipeline.frameworks import import_tensorflow
+from beam_pipeline.job import rejects
+from beam_pipeline.job.inputs import sources_of
+from beam_pipeline.job.layout import Layout
+from beam_pipeline.job.rows import TypedRows
+from beam_pipeline.job.settle import placing_columns, settle
+from beam_pipeline.job.tasks import Task
+from beam_pipeline.names import unused_name
+from beam_pipeline.options import FunctionRef
+from beam_pipeline.sources.base import FILE, ROW, File
+from beam_pipeline.sources.reader import ReadLog
+from beam_pipeline.spec import Spec
+
+_TYPES = {"category": pa.string(), "set": pa.large_list(pa.string()), "boolean": pa.bool_(), "number": pa.float64()}
+_SCORE_TYPES = {"category": pa.float32(), "set": pa.large_list(pa.float32()), "boolean": pa.float32()}
+_loading = threading.Lock()
+
+
+@dataclass(frozen=True)
+class Scoring:
+    """All that a worker needs to know of a `predict` job."""
+
+    folder: str
+    card: ModelCard
+    layout: Layout
+    with_places: bool = False
+    """Whether to give each row's file and position."""
+
+    @functools.cached_property
+    def schema(self) -> pa.Schema:
+        fields = dict.fromkeys(self.layout.spec.keep, pa.string())
+        for name, target in self.card.targets.items():
+            fields[name] = _TYPES[target.task]
+            fields |= {f"{name}_score": _SCORE_TYPES[target.task]} if target.task in _SCORE_TYPES else {}
+        fields["error"] = pa.string()
+        taken = set(fields)
+        places = {unused_name("file", taken): pa.string(), unused_name("row", taken): pa.int64()}
+        return pa.schema(fields | places if self.with_places else fields)
+
+
+def plan_scoring(
+    folder: str, data: object, scratch: Scratch, steps: Sequence[FunctionRef] | None
+) -> tuple[Scoring, list[File]]:
+    card = ModelCard.read(folder)
+    card.check_folder(folder, SAVED_MODEL)
+    card.check_folder(folder, "code")
+    given = {key: value for key, value in card.spec.items() if key != "split"} | ({"steps": steps} if steps else {})
+    spec = Spec.load(given)
+    code = Code({**Code.read(folder).texts, **Code.gather(spec.steps if steps else (), spec.base).texts})
+    if data is None:
+        raise Error("predict needs data: a path or a DataFrame.")
+    spec, sources = sources_of(spec, code, data, scratch)
+    layout = settle(spec, code, sources, to_predict=True).stored_as(card.columns)
+    return Scoring(folder, card, layout), sources
+
+
+@functools.lru_cache(maxsize=2)
+def _model(folder: str, job: str) -> Any:
+    import_tensorflow()
+    import tensorflow as tf
+
+    return tf.saved_model.load(f"{folder}/{SAVED_MODEL}")
+
+
+def score(task: Task, scoring: Scoring, log: ReadLog) -> Iterator[pa.Table]:
+    layout = scoring.layout
+    with placing_columns(layout.spec):
+        for block in task.blocks(layout.reader, log):
+            rows = TypedRows(block, layout, lenient=scoring.card.targets).finish()
+            columns = [rows.stored[layout.text_column(name)][0] for name in dict.fromkeys(layout.spec.keep)]
+            spread = pa.array(np.cumsum(rows.good) - 1, mask=~rows.good)
+            columns += [own.take(spread) for own in _predict(rows, scoring)]
+            columns.append(_errors(rows, task))
+            if scoring.with_places:
+                first = min(task.files)
+                names = pa.array([str(task.files.get(index, "")) for index in range(first, max(task.files) + 1)])
+                columns += [names.take(arrays.numpy(block[FILE]) - first), pa.array(arrays.numpy(block[ROW]) + 1)]
+            yield pa.table(columns, scoring.schema)
+
+
+def _errors(rows: TypedRows, task: Task) -> pa.Array:
+    if rows.good.all():
+        return pa.nulls(len(rows.good), pa.string())
+    errors = np.full(len(rows.good), None, object)
+    errors[rows.filtered] = "a step dropped the row"
+    for index, reject in rejects.rejects_of(rows, task.files):
+        errors[index] = rejects.why(reject)
+    return pa.array(errors, pa.string())
+
+
+def _predict(rows: TypedRows, scoring: Scoring) -> list[pa.Array]:
+    """Returns the columns of predictions, for the good rows."""
+    with _loading:
+        serve = _model(scoring.folder, scoring.card.job).signatures["serve_examples"]
+    import tensorflow as tf
+
+    framed = records.encode(
+        {name: rows.stored[name] for name in scoring.card.served_columns}, np.flatnonzero(rows.good)
+    )
+    examples = records.payloads_of(*arrays.unpack(framed)) if len(framed) else []
+    starts = range(0, len(examples), scoring.card.batch_rows)
+    outputs = [serve(examples=tf.constant(examples[start : start + scoring.card.batch_rows])) for start in starts]
+    columns = []
+    for name, target in scoring.card.targets.items():
+        for key in [name, f"{name}_score"] if target.task in _SCORE_TYPES else [name]:
+            kind = scoring.schema.field(key).type
+            columns.append(pa.chunked_array([_arrow(own[key].numpy()).cast(kind) for own in outputs], kind))
+    return columns
+
+
+def _arrow(values: np.ndarray) -> pa.Array:
+    if values.ndim == 1:
+        return pa.array(values)
+    is_given = values != b"" if values.dtype == object else np.ones(values.shape, bool)
+    return arrays.nest(pa.array(values[is_given], pa.binary() if values.dtype == object else None), is_given.sum(1))

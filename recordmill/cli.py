@@ -1,0 +1,86 @@
+"""The command line. It mounts the packages' own commands, and adds those that span them."""
+
+import json
+import shlex
+from typing import Any, NoReturn
+
+import click
+
+from beam_pipeline import cli as pipeline
+from beam_pipeline import console
+from beam_pipeline.errors import Error
+from trainer import task
+
+
+@click.group(commands=[pipeline.prepare, task.train, pipeline.predict])
+@click.version_option(package_name="recordmill")
+def recordmill() -> None:
+    """From one spec: typed TFRecords, a tf.Transform graph and a trained, servable model."""
+
+
+@recordmill.command(context_settings=pipeline.TAKES_BEAM_FLAGS)
+@click.argument("spec")
+@click.option("--out", required=True, metavar="DIR", help="The folder for data/ and model/.")
+@pipeline.overwrite
+@pipeline.prepare_options
+@task.train_options
+@console.verbose
+@pipeline.beam_flags
+def run(spec: str, out: str, overwrite: bool, **options: Any) -> None:
+    """Prepare into DIR/data, then train into DIR/model."""
+    data, model = (f"{out.rstrip('/')}/{name}" for name in ("data", "model"))
+    preparing = {
+        parameter.name: options.pop(parameter.name)
+        for parameter in pipeline.prepare.params
+        if parameter.name in options
+    }
+    if pipeline.run_prepare(spec, data, overwrite=overwrite, wait=True, **preparing):
+        task.run_train((data,), model, overwrite=overwrite, **options)
+
+
+@recordmill.command()
+@click.argument("data")
+@click.option("--label", "labels", multiple=True, metavar="COLUMN", help="The column to predict; may be repeated.")
+@click.option("--out", default="spec.yaml", show_default=True, metavar="FILE", help="Where to write it; - prints it.")
+@click.option("--encoding", help="Of text that is not UTF-8.")
+@pipeline.overwrite
+def init(data: str, labels: tuple[str, ...], out: str, encoding: str | None, overwrite: bool) -> None:
+    """Draft a commented spec from a sample of DATA."""
+    from beam_pipeline import files
+    from recordmill.draft import draft
+
+    path = files.resolve(out)
+    if out != "-" and files.is_file(path) and not overwrite:
+        raise Error(f"{out} already exists. Pass --overwrite to replace it.")
+    drafted = draft(data, labels, {"encoding": encoding} if encoding else {})
+    if out == "-":
+        return console.echo(drafted.text(files.parent(path)).rstrip())
+    if path in drafted.paths:
+        raise Error(f"--out {out} is the data itself. Choose another.")
+    files.write(path, drafted.text(files.parent(path)))
+    console.echo(f"Wrote {out}: {drafted.summary}.")
+    console.echo(f"Next: read it, then recordmill {'run' if labels else 'prepare'} {shlex.quote(out)} --out out")
+
+
+@recordmill.command()
+@click.argument("folder", metavar="DIR")
+@click.option("--split", default="train", show_default=True)
+@click.option("-n", "count", default=5, show_default=True, type=click.IntRange(0), help="How many rows.")
+@console.verbose
+def show(folder: str, split: str, count: int) -> None:
+    """Describe a data folder, with rows before and after the graph; or a model folder, with a request."""
+    from recordmill.show import show
+
+    show(folder, split, count)
+
+
+@recordmill.command()
+def schema() -> None:
+    """Print the spec's JSON Schema, for an editor."""
+    from beam_pipeline.spec import Spec
+
+    click.echo(json.dumps(Spec.model_json_schema(), indent=1))
+
+
+def main() -> NoReturn:
+    console.run(recordmill)

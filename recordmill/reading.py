@@ -1,0 +1,26 @@
+"""Reads a data folder's stored rows into pandas."""
+
+import concurrent.futures
+
+import pandas as pd
+import pyarrow as pa
+
+from beam_pipeline import files
+from beam_pipeline.folder.manifest import Manifest
+from beam_pipeline.job import stored
+from beam_pipeline.sources.frames import to_frame
+
+
+def read(out: files.PathLike, split: str = "train") -> pd.DataFrame:
+    """Returns a split's rows as they are stored, before the graph. A missing value is null."""
+    folder = files.resolve(out)
+    manifest = Manifest.read(folder)
+    paths = manifest.check_files(folder, manifest.split(split).files)
+    with concurrent.futures.ThreadPoolExecutor(pa.cpu_count()) as pool:
+        tables = [
+            table
+            for own in pool.map(lambda path: list(stored.tables([path], manifest.columns)), paths)
+            for table in own
+        ]
+    table = pa.concat_tables(tables or [stored.no_rows(manifest.columns)])
+    return to_frame(dict(zip(table.column_names, table.columns, strict=True)))

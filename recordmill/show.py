@@ -1,0 +1,151 @@
+"""`recordmill show`."""
+
+import json
+import shlex
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from beam_pipeline import console, files
+from beam_pipeline.cli import echo_rows
+from beam_pipeline.errors import listed
+from beam_pipeline.folder import vocabulary
+from beam_pipeline.folder.manifest import (
+    FIRST_ID,
+    METRICS,
+    MISSING_ID,
+    SAVED_MODEL,
+    SIGNATURE,
+    UNKNOWN_ID,
+    Manifest,
+    ModelCard,
+    Tensor,
+)
+from beam_pipeline.frameworks import import_tensorflow
+from beam_pipeline.job import stored
+from trainer.task import echo_metrics
+
+_CELL, _FIELDS, _ITEMS = 60, 60, 12
+_EXAMPLES = {
+    "text": "",
+    "bytes": {"b64": ""},
+    "float32": 0.0,
+    "float64": 0.0,
+    "boolean": 0,
+    "timestamp": 1_700_000_000_000_000,
+}
+
+
+def show(given: str, split: str, count: int) -> None:
+    folder = files.resolve(given)
+    if inner := [
+        name for name in (f"data/{Manifest.FILE}", f"model/{ModelCard.FILE}") if files.is_file(files.join(folder, name))
+    ]:
+        for name in inner:  # As `run` writes them.
+            show(files.join(given, files.parent(name)), split, count)
+    elif files.is_file(files.join(folder, ModelCard.FILE)):
+        _show_model(folder)
+    else:
+        _show_data(folder, split, count)
+
+
+def _show_data(folder: str, split: str, count: int) -> None:
+    manifest = Manifest.read(folder)
+    paths = manifest.check_files(folder, manifest.split(split).files)
+    console.echo(f"Data set {folder}")
+    echo_rows(manifest)
+    kinds = {name: own["kind"] for name, own in manifest.spec["features"].items()}
+    features = [name for name, tensor in manifest.tensors.items() if tensor.feature == name and tensor.role != "label"]
+    console.echo()
+    rows = [(name, kinds.get(name, "transform"), _described(manifest.tensors[name])) for name in features[:_FIELDS]]
+    rows += [
+        (name, f"{own.task} label", listed(own.classes, 6) or f"mean {own.mean:.4g}")
+        for name, own in manifest.targets.items()
+    ]
+    console.echo_table(["name", "kind", "after the graph"], rows)
+    if len(features) > _FIELDS:
+        console.echo(f"  and {len(features) - _FIELDS:,} more features, in the report.")
+    if paths and count:
+        tables = stored.tables(paths, manifest.columns)
+        before = next(tables)
+        while len(before) < count and (more := next(tables, None)) is not None:
+            before = pa.concat_tables([before, more])
+        _show_rows(folder, manifest, split, before[:count].to_pylist(), [*features[:_FIELDS], *manifest.targets])
+
+
+def _described(tensor: Tensor) -> str:
+    return f"{tensor.dtype}{tensor.shape or ''}" + (f", {tensor.ids:,} ids" if tensor.ids else "")
+
+
+def _show_rows(folder: str, manifest: Manifest, split: str, before: list[dict[str, Any]], names: Sequence[str]) -> None:
+    import_tensorflow()
+    from trainer.input import load
+
+    features, labels = next(load(folder, split, len(before), shuffle=False, augment={}).as_numpy_iterator())
+    tokens = {
+        name: vocabulary.read(files.join(folder, path)) for name, path in manifest.vocabularies.items() if name in names
+    }
+    for index, row in enumerate(before):
+        console.echo()
+        lines = [
+            (own.source, _cut(row[name]), "") for name, own in manifest.columns.items() if own.kept and not own.fields
+        ]
+        for name in names:
+            after = _after((features | labels)[name][index], manifest.tensors[name], tokens.get(name))
+            lines.append((name, _cut(row[column]) if (column := manifest.column_of(name)) else "", after))
+        console.echo_table([f"{split} row {index + 1}", "stored", "after the graph"], lines)
+
+
+def _cut(value: object) -> str:
+    if isinstance(value, bytes):
+        return f"{len(value):,} bytes"
+    if isinstance(value, list):
+        value = "[" + ", ".join(map(_cut, value[:_ITEMS])) + ", …" * (len(value) > _ITEMS) + "]"
+    text = "(missing)" if value is None else f"{value:.7g}" if isinstance(value, float) else str(value)
+    return text if len(text) <= _CELL else text[: _CELL - 1] + "…"
+
+
+def _after(value: np.ndarray, tensor: Tensor, tokens: pa.Array | None) -> str:
+    if tokens is None:
+        return _cut(
+            np.round(value.astype(float), 3).ravel().tolist() if np.ndim(value) else _cut(np.asarray(value).item())
+        )
+    if tensor.role == "label":
+        ids = np.flatnonzero(value) if np.ndim(value) else [value]
+        return _cut(" ".join(f"{own}={tokens[int(own)].as_py()}" for own in ids))
+    ids = value[value != MISSING_ID] if np.ndim(value) else [value]
+    return _cut(" ".join(f"{own}={_token(int(own), tokens)}" for own in ids[:_ITEMS]))
+
+
+def _token(id: int, tokens: pa.Array) -> str:
+    if FIRST_ID <= id < FIRST_ID + len(tokens):
+        return str(tokens[id - FIRST_ID].as_py())
+    return {MISSING_ID: "(missing)", UNKNOWN_ID: "(unknown)"}.get(id, "(hashed)")
+
+
+def request_for(signature: dict[str, Any]) -> dict[str, Any]:
+    """Returns the body of a TensorFlow Serving request, with one row."""
+    row = {}
+    for name, own in signature["inputs"].items():
+        row[name] = _EXAMPLES[own["type"]]
+        for size in reversed(own["shape"][1:]):
+            row[name] = [row[name]] * (size or 1)
+    return {"instances": [row]}
+
+
+def _show_model(folder: str) -> None:
+    card = ModelCard.read(folder)
+    metrics, signature = (json.loads(files.read(path)) for path in card.check_files(folder, [METRICS, SIGNATURE]))
+    console.echo(f"Model {folder}")
+    echo_metrics(metrics)
+    console.echo()
+    rows = [
+        (side[:-1], name, f"{own['dtype']}{own['shape']}")
+        for side in ("inputs", "outputs")
+        for name, own in signature[side].items()
+    ]
+    console.echo_table(["serving_default", "name", "tensor"], rows)
+    console.echo(f"\nWith {files.join(folder, SAVED_MODEL)} as a version of TensorFlow Serving's model `model`:")
+    console.echo(f"  curl localhost:8501/v1/models/model:predict -d {shlex.quote(json.dumps(request_for(signature)))}")
