@@ -47,7 +47,7 @@ def _standardised(given: Given) -> Vector:
 def numbers(group: Sequence[Given], rows: int) -> Vector:
     """Encodes each number by how far it is through each of its quantile bins, which makes a steep response as easy
     to learn as a gentle one. Small data sets get fewer bins."""
-    bins = int(np.clip(math.sqrt(rows) / T("bindiv", 4), 4, T("maxbins", 96)))
+    bins = int(np.clip(math.sqrt(rows) / T("bindiv", 2), 4, T("maxbins", 96)))
     slopes, intercepts = np.zeros((2, len(group), bins), np.float32)
     for index, given in enumerate(group):
         edges = np.array(given.tensor.quantiles or [0.0])

@@ -1,6 +1,8 @@
 """Builds the Keras model from the manifest: the default one, or the user's own."""
 
 import contextlib
+import re
+import warnings
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
@@ -12,7 +14,7 @@ from beam_pipeline.errors import Error, listed
 from beam_pipeline.folder.code import blamed_on, title
 from beam_pipeline.folder.manifest import Manifest, Target
 from beam_pipeline.folder.training import Training
-from beam_pipeline.names import plain_names
+from beam_pipeline.names import unused_name
 from trainer.data import Data
 from trainer.encoders import encode
 from trainer.tuning import T
@@ -46,19 +48,30 @@ def _policy(precision: str) -> Iterator[None]:
 
 def build(data: Data, training: Training, precision: str = "float32") -> Network:
     manifest = data.manifest
-    plain = plain_names(feature_names(manifest))
     inputs = {
-        name: keras.Input(manifest.tensors[name].shape, dtype=manifest.tensors[name].dtype, name=f"in_{plain[name]}")
-        for name in plain
+        name: keras.Input(manifest.tensors[name].shape, dtype=manifest.tensors[name].dtype, name=own)
+        for name, own in _input_names(feature_names(manifest)).items()
     }
-    with _policy(precision):
+    with _policy(precision), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "When providing `inputs` as a dict")
         if training.model:
             return _users(data, training, inputs)
         rows = data.splits["train"]
         members = _ensemble(encode(inputs, manifest.tensors, rows), manifest.targets, rows)
-    return Network(
-        keras.Model(inputs, {name: ops.mean(own, 1) for name, own in members.items()}), keras.Model(inputs, members)
-    )
+        whole = keras.Model(inputs, {name: ops.mean(own, 1) for name, own in members.items()})
+        return Network(whole, keras.Model(inputs, members))
+
+
+def _input_names(names: list[str]) -> dict[str, str]:
+    """Keeps each name, unless it has a slash or Keras might give it to a layer."""
+    kinds = {kind.lower().replace("_", "") for kind in (*dir(layers), *dir(ops), "functional", "sequential")}
+    taken = set(names)
+    return {
+        name: unused_name(f"in_{name.replace('/', '_')}", taken)
+        if "/" in name or not name or re.sub(r"_\d+$|_", "", name) in kinds
+        else name
+        for name in names
+    }
 
 
 def _ensemble(encoded: keras.KerasTensor, targets: Mapping[str, Target], rows: int) -> dict[str, keras.KerasTensor]:

@@ -35,7 +35,7 @@ class Schedule:
         # With no rows to stop on, there must be few enough steps not to overfit.
         usual = max(40 * epoch_steps, 2000) if holds_out or splits.get("eval") else 200
         limits = [limit for limit in (training.epochs and training.epochs * epoch_steps, training.max_steps) if limit]
-        rate = training.learning_rate or T("lr", 0.002)
+        rate = training.learning_rate or T("lr", 0.004)
         return cls(
             batch_size,
             rate,

@@ -31,7 +31,7 @@ def prefix(slot: int) -> str:
 
 def write_assets(slots: Sequence[Entries], folder: str) -> None:
     """Writes the keys and their ids as serialized tensors, which hold any bytes and load with no parsing in Python."""
-    keys, ids = [pa.array([], pa.string())], [np.empty(0, np.int32)]
+    keys, ids = [pa.array([""])], [np.array([UNKNOWN_ID])]  # TensorFlow refuses to fill a table with nothing.
     for slot, (tokens, markers) in enumerate(slots):
         blanks = pa.array(dict.fromkeys(["", *markers]), pa.string())
         is_token = ~arrays.mask(pc.is_in(tokens, blanks))

@@ -124,7 +124,8 @@ class Staging(Scratch):
         paths, owned = set(self.description.read(self.temp()).inventory), self.owned()
         waiting = paths & set(files.walk(self.new()))
         self.refuse_others(paths, owned)
-        files.write(files.join(self.out, UNFINISHED), json.dumps(sorted(owned | paths)))
+        files.write(self.temp(UNFINISHED), json.dumps(sorted(owned | paths)))
+        files.move(self.temp(UNFINISHED), files.join(self.out, UNFINISHED))
         for path in (description.FILE, *(owned - paths)):
             files.delete(files.join(self.out, path))
         _prune(self.out, owned - paths)

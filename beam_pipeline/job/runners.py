@@ -13,7 +13,7 @@ from typing import Any
 from unittest import mock
 
 import apache_beam as beam
-import grpc
+from grpc._server import _Server
 from apache_beam.options.pipeline_options import (
     DirectOptions,
     GoogleCloudOptions,
@@ -121,9 +121,9 @@ def _check(workers: list[subprocess.Popen[bytes]]) -> None:
 def _private_workers() -> Iterator[list[subprocess.Popen[bytes]]]:
     """Binds Beam's servers, which have no authentication, to loopback, and keeps hold of its worker processes."""
     workers: list[subprocess.Popen[bytes]] = []
-    bind = grpc._server._Server.add_insecure_port
+    bind = _Server.add_insecure_port
 
-    def bind_loopback(server: grpc.Server, address: str) -> int:
+    def bind_loopback(server: _Server, address: str) -> int:
         return int(bind(server, address.replace("[::]", "localhost")))
 
     def start(command: str, **options: Any) -> subprocess.Popen[bytes]:
@@ -134,7 +134,7 @@ def _private_workers() -> Iterator[list[subprocess.Popen[bytes]]]:
 
     try:
         with (
-            mock.patch.object(grpc._server._Server, "add_insecure_port", bind_loopback),
+            mock.patch.object(_Server, "add_insecure_port", bind_loopback),
             mock.patch.object(local_job_service, "subprocess", types.SimpleNamespace(Popen=start)),
         ):
             yield workers

@@ -69,7 +69,7 @@ class Sequence(Floats):
         import tensorflow as tf
 
         size, length = self.size or 1, bound.fitted.tensors[""].shape[0]
-        flat = bound.values.to_tensor(np.nan, [None, length * size])
+        flat = bound.values.to_tensor(np.float32("nan"), shape=[None, length * size])
         steps = tf.reshape(flat, [-1, length, size])
         present = tf.reduce_all(tf.math.is_finite(steps), 2)
         steps = tf.where(present[:, :, None], steps, 0.0)

@@ -86,5 +86,7 @@ def _decode(payloads: list[bytes], row: int) -> Iterator[pa.Table]:
             yield block(pa.table({}), row, 1, bad={0: ("the record is not an Example", repr(payloads[0][:200]))})
         return
     table = table.flatten()
-    names = [name.removeprefix(f"{_FEATURE_LISTS}.") for name in table.column_names]
+    # A list keeps its prefix only where the context has a feature of the same name.
+    context = set(table.column_names)
+    names = [own[1:] if (bare := own.removeprefix(f"{_FEATURE_LISTS}.")) != own and bare in context else bare for own in table.column_names]
     yield block(table.rename_columns(names), row, len(payloads))

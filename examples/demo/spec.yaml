@@ -1,0 +1,9 @@
+source: tickets.csv
+keep: [ticket]
+features:
+  message: text
+  plan: category
+  amount: number
+labels:
+  topic: category
+  urgent: boolean

@@ -1,0 +1,178 @@
+"""The exported model, and `predict`."""
+
+import csv
+import json
+import shutil
+import subprocess
+import sys
+
+import keras
+import numpy as np
+import pandas as pd
+import pytest
+import tensorflow as tf
+from helpers import ALL_TRAIN, fails, invoke, manifest_of, tensors, write
+
+import recordmill
+
+ALONE = """
+import json, sys
+sys.modules.update(dict.fromkeys(["recordmill", "beam_pipeline", "trainer", "apache_beam", "tensorflow_transform"]))
+import tensorflow as tf
+serve = tf.saved_model.load(sys.argv[1]).signatures["serving_default"]
+print(json.dumps(serve(**{name: tf.constant(own) for name, own in json.loads(sys.argv[2]).items()})["z_score"].numpy().tolist()))
+"""
+TOKENS = ["a", "a\nb", "a\r", "a\0"]
+
+
+@pytest.fixture(scope="module")
+def awkward(tmp_path_factory):
+    """Awkward names and tokens, in no alphabetical order. The model has been moved, and its data folder deleted."""
+    folder, rng = tmp_path_factory.mktemp("awkward"), np.random.default_rng(0)
+    frame = pd.DataFrame({name: rng.normal(size=400) for name in ("unit_price", "Unit Price", "a/b", "2020", "e-mail")})
+    frame["Token"], frame["key"] = pd.Series(TOKENS * 100, dtype=object), "k"
+    frame["z"], frame["b c"] = ["w", "x", "y", "z"] * 100, 5 + frame["Unit Price"] - 2 * frame["unit_price"]
+    features = dict.fromkeys(frame.columns[:5], "number") | {"Token": "category"}
+    recordmill.prepare(
+        {"features": features, "labels": {"z": "category", "b c": "number"}, "keep": "key", **ALL_TRAIN},
+        folder / "data",
+        frame,
+    )
+    assert len(set(tensors(folder / "data")["Token"].tolist()) - {0, 1}) == 4
+    recordmill.train(folder / "data", folder / "first", max_steps=250)
+    shutil.rmtree(folder / "data")
+    return (folder / "first").rename(folder / "moved"), frame
+
+
+def test_s3_t3_t6_names_and_tokens_survive_export(awkward):
+    model, frame = awkward
+    predicted = recordmill.predict(model, frame[frame.columns[6::-1]])
+    assert list(predicted) == ["key", "z", "z_score", "b c", "error"]
+    assert predicted.z.tolist() == frame.z.tolist()
+    assert np.abs(predicted["b c"] - frame["b c"]).mean() < 0.3
+    with fails("no column 'unit_price'", "Did you mean 'unit_prise'?"):
+        recordmill.predict(model, frame.rename(columns={"unit_price": "unit_prise"}))
+
+
+def test_t4_tensorflow_alone_gives_the_same_predictions(awkward):
+    model, frame = awkward
+    rows = frame[:5].assign(Token=[*TOKENS, "unseen"])
+    inputs = json.loads((model / "signature.json").read_text())["inputs"]
+    assert {"unit_price", "2020", "e-mail", "Token"} < inputs.keys()
+    request = json.dumps({name: rows[own["column"]].tolist() for name, own in inputs.items()})
+    served = subprocess.run(
+        [sys.executable, "-c", ALONE, model / "saved_model", request], capture_output=True, check=True
+    )
+    np.testing.assert_allclose(json.loads(served.stdout), recordmill.predict(model, rows).z_score, atol=1e-5)
+
+
+def test_the_model_learns_every_kind_of_label(model):
+    metrics = json.loads((model / "metrics.json").read_text())["test"]
+    assert (
+        min(metrics["zone"]["accuracy"], metrics["is_big"]["auc"], metrics["price"]["r2"], metrics["marks"]["micro_f1"])
+        > 0.8
+    )
+
+
+def raw_inputs(rows):
+    def padded(lists, filler, dtype):
+        return tf.ragged.constant([[] if own is None else list(own) for own in lists], dtype).to_tensor(filler)
+
+    return {
+        **{name: tf.constant(rows[name].fillna("").tolist()) for name in ("id", "colour", "note", "photo")},
+        "x": tf.constant(rows.x, tf.float32),
+        "clock": tf.constant(rows.clock, tf.float64),
+        "flag": tf.constant(rows.flag.astype("Int64").fillna(-1).tolist(), tf.int64),
+        "tags": padded(rows.tags, "", tf.string),
+        "point": padded(rows.point, np.nan, tf.float32),
+        "track": padded(rows.track, np.nan, tf.float32),
+        "when": tf.constant(rows.when.to_numpy("datetime64[us]").view(np.int64)),
+    }
+
+
+def test_both_signatures_keras_and_predict_agree(model, prepared, table):
+    rows = table.set_index("id", drop=False).loc[recordmill.read(prepared, "train").id]
+    predicted, signatures = recordmill.predict(model, rows), tf.saved_model.load(str(model / "saved_model")).signatures
+    paths = [str(prepared / path) for path in manifest_of(prepared)["splits"]["train"]["files"]]
+    examples = next(iter(tf.data.TFRecordDataset(paths).batch(1000)))
+    for served in (signatures["serving_default"](**raw_inputs(rows)), signatures["serve_examples"](examples=examples)):
+        assert served.keys() == set(predicted) - {"error"}
+        for name in ("price", "zone_score", "is_big_score", "marks_score"):
+            np.testing.assert_allclose(served[name], np.stack(predicted[name]), rtol=1e-5, atol=1e-5)
+        assert [[own.decode() for own in row if own] for row in served["marks"].numpy()] == list(
+            map(list, predicted.marks)
+        )
+    features, _ = next(iter(recordmill.load(prepared, "train", 1000, shuffle=False)))
+    logits = keras.saving.load_model(model / "model.keras")(features)["is_big"]
+    np.testing.assert_allclose(tf.sigmoid(logits[:, 0]), predicted.is_big_score, atol=1e-5)
+
+
+def test_the_export_holds_no_optimizer_state(model):
+    weights = sum(own.nbytes for own in keras.saving.load_model(model / "model.keras").get_weights())
+    assert sum(path.stat().st_size for path in (model / "saved_model" / "variables").iterdir()) < 1.1 * weights
+
+
+def test_t5_a_row_does_not_depend_on_its_batch(model, table):
+    def scores(notes):
+        return recordmill.predict(model, table.iloc[[1] * len(notes)].assign(note=notes)).is_big_score.tolist()
+
+    short, alone, long = scores(["hi", ""]), scores([""]), scores(["hi", "good day " * 25])
+    assert [short[0], short[1], len(long)] == pytest.approx([long[0], alone[0], 2], abs=1e-6)
+
+
+def test_the_request_that_show_prints_works(model):
+    """As TensorFlow Serving reads its row format: each input is stacked from the instances, and {"b64": …} is bytes."""
+    (row,) = json.loads(invoke("show", model).split(" -d ")[1].strip().strip("'"))["instances"]
+    serve = tf.saved_model.load(str(model / "saved_model")).signatures["serving_default"]
+    specs = serve.structured_input_signature[1]
+    outputs = serve(
+        **{
+            name: tf.constant([own["b64"] if isinstance(own, dict) else own], specs[name].dtype)
+            for name, own in row.items()
+        }
+    )
+    assert {own.shape[0] for own in outputs.values()} == {1}
+
+
+@pytest.fixture
+def to_score(awkward, tmp_path):
+    model, frame = awkward
+    rows = frame[:4].assign(key=["=1+1", "-5", 'a "b"\n', "@x"], Token="a").astype({"unit_price": object})
+    rows.loc[1, "unit_price"] = "oops"
+    rows.drop(columns=["z", "b c"]).to_csv(tmp_path / "in.csv", index=False, sep=";")
+    return model, tmp_path / "in.csv", rows.key.tolist()
+
+
+def test_o7_formulas_are_text_in_csv_and_exact_elsewhere(to_score, tmp_path):
+    model, source, keys = to_score
+    for name in ("out.csv", "out.jsonl", "out.parquet"):
+        assert "1 could not be scored" in invoke("predict", model, source, "--out", tmp_path / name)
+    with open(tmp_path / "out.csv", newline="") as file:
+        assert [row["key"] for row in csv.DictReader(file)] == ["'=1+1", "-5", 'a "b"\n', "'@x"]
+    lines = [json.loads(line) for line in (tmp_path / "out.jsonl").read_text().splitlines()]
+    exact = pd.read_parquet(tmp_path / "out.parquet")
+    pd.testing.assert_frame_equal(pd.DataFrame(lines), exact, check_dtype=False)
+    assert exact.key.tolist() == keys
+    assert exact.error.fillna("").tolist() == ["", "column 'unit_price' holds 'oops': it is not a number", "", ""]
+
+
+def test_shards_say_where_each_row_came_from(to_score, tmp_path):
+    model, source, keys = to_score
+    invoke("predict", model, source, "--out", f"{tmp_path}/shards/")
+    found = pd.read_parquet(tmp_path / "shards")
+    assert (found.key.tolist(), found.row.tolist(), set(found.file)) == (keys, [1, 2, 3, 4], {str(source)})
+    with fails("--overwrite"):
+        invoke("predict", model, source, "--out", f"{tmp_path}/shards/")
+
+
+def test_predict_replaces_nothing_unasked_or_in_part(to_score, tmp_path):
+    model, source, _ = to_score
+    write(tmp_path, {"old.csv": "precious", "cut.csv": source.read_text() + '"never closed'})
+    with fails("--overwrite"):
+        invoke("predict", model, source, "--out", tmp_path / "old.csv")
+    with fails("own inputs"):
+        invoke("predict", model, source, "--out", source, "--overwrite")
+    with fails("never closes"):
+        invoke("predict", model, tmp_path / "cut.csv", "--out", tmp_path / "old.csv", "--overwrite")
+    assert (tmp_path / "old.csv").read_text() == "precious"
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["cut.csv", "in.csv", "old.csv"]
