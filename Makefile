@@ -1,0 +1,34 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(abspath $(VENV))/bin
+# Keeps Google's client libraries, which Beam imports, from asking a metadata server for credentials.
+export NO_GCE_CHECK := true
+
+.PHONY: demo test lint bench test-install
+
+$(VENV)/installed: pyproject.toml constraints.txt
+	$(PYTHON) -m venv $(VENV)
+	$(BIN)/pip install --quiet --disable-pip-version-check --constraint constraints.txt uv
+	$(BIN)/uv pip install --quiet --python $(BIN)/python --compile-bytecode --constraint constraints.txt --editable '.[dev]'
+	touch $@
+
+demo: $(VENV)/installed
+	$(BIN)/python examples/sample_data.py work/demo
+	$(BIN)/recordmill run work/demo/spec.yaml --out work/demo/out --overwrite
+	$(BIN)/recordmill predict work/demo/out/model work/demo/new.csv --out work/demo/predictions.csv --overwrite
+	@cat work/demo/predictions.csv
+
+test: $(VENV)/installed
+	$(BIN)/pytest -q -n 2
+
+lint: $(VENV)/installed
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+bench: $(VENV)/installed
+	$(BIN)/python benchmarks/peers.py
+
+# Installs as users and images do, each time into a clean environment, and runs what was installed.
+test-install: $(VENV)/installed
+	$(BIN)/python tests/install.py

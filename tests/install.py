@@ -1,0 +1,90 @@
+"""Installs recordmill from a wheel, from a git URL and by each Dockerfile's steps, and runs it outside the checkout."""
+
+import json
+import os
+import re
+import shlex
+import shutil
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parents[1]
+
+
+def run(*line, **options):
+    print("+", *line, flush=True)
+    subprocess.run(list(map(str, line)), check=True, **options)
+
+
+def install(folder, *arguments, **options):
+    """Does what `pip install` would in a clean environment, and returns its Python."""
+    run(sys.executable, "-m", "venv", "--without-pip", folder)
+    python = folder / "bin" / "python"
+    run(
+        sys.executable,
+        "-m",
+        "uv",
+        "pip",
+        "install",
+        "--quiet",
+        "--compile-bytecode",
+        "--python",
+        python,
+        *arguments,
+        **options,
+    )
+    return python
+
+
+def build_image(name, folder, **variables):
+    """Follows a Dockerfile's own COPY and RUN lines. Returns its Python, its working folder and its text."""
+    text, home = (ROOT / "templates" / name / "Dockerfile").read_text(), folder / "home"
+    for instruction, rest in re.findall(r"^(COPY|RUN) (?!--from)(.*)", text, re.MULTILINE):
+        words = [variables.get(word.lstrip("$"), word) for word in shlex.split(rest)]
+        if instruction == "RUN":
+            assert words[:3] == ["pip", "install", "--no-cache-dir"], words
+            python = install(folder / "venv", *words[3:], cwd=home)
+            continue
+        for source in words[:-1]:
+            target = home / words[-1] / (Path(source).name if words[-1].endswith("/") else "")
+            target.parent.mkdir(parents=True, exist_ok=True)
+            (shutil.copytree if (ROOT / source).is_dir() else shutil.copy)(ROOT / source, target)
+    return python, home, text
+
+
+with tempfile.TemporaryDirectory() as temporary:
+    os.chdir(temporary)
+    here = Path(temporary)
+    run(sys.executable, ROOT / "examples" / "sample_data.py", here)
+    run(sys.executable, "-m", "build", "--outdir", here, ROOT, stdout=subprocess.DEVNULL)
+    for name, source in (("wheel", next(here.glob("*.whl"))), ("git", f"git+{ROOT.as_uri()}")):
+        python = install(here / f"{name}-venv", source)
+        run(python.with_name("recordmill"), "run", "spec.yaml", "--out", name)
+
+    python, home, text = build_image("dataflow", here / "dataflow")
+    launcher = home / re.search(r"PY_FILE=/opt/recordmill/(.*)", text)[1]
+    offline = [
+        "--runner=DataflowRunner",
+        "--project=p",
+        "--region=r",
+        "--dataflow_endpoint=http://localhost:9",
+        "--no_auth",
+    ]
+    places = [f"--temp_location={here}", f"--staging_location={here}", f"--template_location={here}/job.json"]
+    run(python, launcher, "--spec=spec.yaml", "--out=flex", "--sdk_container_image=image", *offline, *places)
+    assert json.loads((here / "job.json").read_text())["name"]
+
+    # The TPU build of TensorFlow 2.20 would look for a TPU's metadata, so its plain twin stands in for it.
+    for version in ("2.21.0", "2.20.0"):
+        python, home, text = build_image("vertex", here / version, TENSORFLOW=f"tensorflow-cpu=={version}")
+        entry = json.loads(re.search(r"^ENTRYPOINT (.*)", text, re.MULTILINE)[1])
+        run(
+            python,
+            *entry[1:],
+            here / "wheel" / "data",
+            cwd=home,
+            env=os.environ | {"AIP_MODEL_DIR": f"{here}/{version}/model"},
+        )
+    print("Every way to install works.")
