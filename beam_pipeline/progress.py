@@ -43,7 +43,7 @@ class Meter:
     def __str__(self) -> str:
         if not self.rows:
             return f"starting, {time.monotonic() - self.start:.0f} s"
-        if self.afterwards and self.work >= self.total > 0:
+        if self.afterwards and self.work >= 0.99 * self.total > 0:
             return f"{self.rows:,} rows, {self.afterwards}"
         parts = [f"{self.rows:,} rows", f"{self.rows / max(1e-3, time.monotonic() - self.start):,.0f} rows/s"]
         if self.work and self.total:

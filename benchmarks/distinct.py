@@ -19,7 +19,8 @@ def watch(name, size):
 watch("spill", lambda counts, *_: sum(len(own.tokens) for own in counts.values()))
 watch("_summed", lambda batches: sum(map(len, batches)))
 watch("merged", lambda one, other, _: len(one.tokens) + len(other.tokens))
-manifest = recordmill.prepare({"source": sys.argv[1], "features": {"token": "category"}, "split": {"train": 1}}, sys.argv[2])
+spec = {"source": sys.argv[1], "features": {"token": "category"}, "split": {"train": 1}}
+manifest = recordmill.prepare(spec, sys.argv[2])
 assert "of 20,000,000 distinct" in manifest.notes[0], manifest.notes
 print(*most.values())
 """

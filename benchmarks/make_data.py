@@ -63,7 +63,7 @@ def write_csv(path: Path, make_chunk, rng: np.random.Generator, rows: int) -> No
 
 def clicks(folder: Path, rng: np.random.Generator, rows: int) -> dict:
     write_csv(folder / "data.csv", clicks_chunk, rng, rows)
-    features = {name: "number" for name in NUMBERS}
+    features = dict.fromkeys(NUMBERS, "number")
     features |= {name: {"kind": "category", "max_size": 100_000, "min_count": 1} for name in CATEGORIES}
     return {"source": "data.csv", "features": features, "labels": {"label": "boolean"}}
 

@@ -81,10 +81,35 @@ def save(frame: pd.DataFrame, path: Path) -> None:
             (path / f"{start}.csv").write_text(head + "".join(lines[start : start + 10]))
 
 
-def alone(make: Callable[[int], object]) -> Callable[[int], pd.DataFrame]:
-    return lambda rows: pd.DataFrame({"v": make(rows), "y": rng.choice(["kept", "returned"], rows)})
+def day_first(rows: int) -> pd.Series:
+    return times(rows).dt.strftime("%d/%m/%Y %H:%M")
 
 
+def sets(rows: int) -> list[str]:
+    return ["|".join(own) for own in WORDS[rng.integers(0, 999, (rows, 3))]]
+
+
+def vectors(rows: int) -> list[str]:
+    return list(map(str, rng.random((rows, 64)).round(4).tolist()))
+
+
+def sequences(rows: int) -> list[np.ndarray]:
+    return [rng.random(size) for size in rng.integers(1, 99, rows)]
+
+
+def alone(make: Callable[[int], object], file: str, kind: str) -> tuple:
+    """A case of one column."""
+    return (
+        lambda rows: pd.DataFrame({"v": make(rows), "y": rng.choice(["a", "b"], rows)}),
+        file,
+        {"features": {"v": kind}},
+    )
+
+
+JOINED = {
+    "both": {"kind": "cross", "of": ["shop", "gift"]},
+    "size": {"kind": "number", "column": "shop", "lookup": {"values": {word: len(word) for word in WORDS[:300]}}},
+}
 # The large number of rows, the table, its file, and the spec's own sections.
 CASES = {
     "CSV": (2_000_000, orders, "a.csv", {"features": ORDERS}),
@@ -95,18 +120,15 @@ CASES = {
     "DataFrame": (2_000_000, orders, None, {"features": ORDERS}),
     "files of ten rows": (100_000, orders, "tiny", {"features": ORDERS}),
     "steps": (2_000_000, orders, "a.csv", {"features": ORDERS | {"total": "number"}, "steps": ["code.py:derive"]}),
-    "cross and lookup": (2_000_000, orders, "a.csv", {"features": {
-        "both": {"kind": "cross", "of": ["shop", "gift"]},
-        "size": {"kind": "number", "column": "shop", "lookup": {"values": {word: len(word) for word in WORDS[:300]}}},
-    }}),
-    "quoted multi-line text": (500_000, alone(texts), "a.csv", {"features": {"v": "text"}}),
-    "ISO dates": (2_000_000, alone(times), "a.csv", {"features": {"v": "datetime"}}),
-    "day-first dates": (2_000_000, alone(lambda rows: times(rows).dt.strftime("%d/%m/%Y %H:%M")), "a.csv", {"features": {"v": "datetime"}}),
-    "sets": (2_000_000, alone(lambda rows: ["|".join(own) for own in WORDS[rng.integers(0, 999, (rows, 3))]]), "a.csv", {"features": {"v": "set"}}),
-    "vectors of 64, as text": (200_000, alone(lambda rows: list(map(str, rng.random((rows, 64)).round(4).tolist()))), "a.csv", {"features": {"v": "vector"}}),
-    "sequences": (500_000, alone(lambda rows: [rng.random(size) for size in rng.integers(1, 99, rows)]), "a.parquet", {"features": {"v": "sequence"}}),
-    "JPEG images, 160 by 120": (20_000, alone(images), "a.parquet", {"features": {"v": "image"}}),
-}  # fmt: skip
+    "cross and lookup": (2_000_000, orders, "a.csv", {"features": JOINED}),
+    "quoted multi-line text": (500_000, *alone(texts, "a.csv", "text")),
+    "ISO dates": (2_000_000, *alone(times, "a.csv", "datetime")),
+    "day-first dates": (2_000_000, *alone(day_first, "a.csv", "datetime")),
+    "sets": (2_000_000, *alone(sets, "a.csv", "set")),
+    "vectors of 64, as text": (200_000, *alone(vectors, "a.csv", "vector")),
+    "sequences": (500_000, *alone(sequences, "a.parquet", "sequence")),
+    "JPEG images, 160 by 120": (20_000, *alone(images, "a.parquet", "image")),
+}
 
 
 def seconds(work: Callable[[], object]) -> str:

@@ -47,7 +47,7 @@ def stock(folder: str) -> tuple[float, float]:
     data, ends = Data(folder), []
     size, model = Schedule.of(Training(), data.splits, 1).batch_size, build(data, Training()).whole
     model.compile("adam", {"label": keras.losses.BinaryCrossentropy(from_logits=True)})
-    clock = keras.callbacks.LambdaCallback(on_train_batch_end=lambda *_: ends.append(time.perf_counter()))
+    clock = keras.callbacks.LambdaCallback(on_train_batch_end=lambda batch, logs: ends.append(time.perf_counter()))
     model.fit(recordmill.load(folder, "train", size), verbose=0, callbacks=[clock], shuffle=False)
     return (len(ends) - 1) * size / (ends[-1] - ends[0]), model.evaluate(
         recordmill.load(folder, "eval", size), verbose=0

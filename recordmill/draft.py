@@ -62,7 +62,7 @@ class Draft:
     @property
     def summary(self) -> str:
         uses = collections.Counter(guess.use for guess in self.columns.values())
-        return f"{uses['feature']:,} features, {uses['keep']:,} kept and {uses['drop']:,} commented out, from {self.rows:,} rows"
+        return f"{uses['feature']:,} features, {uses['keep']:,} kept and {uses['drop']:,} commented out"
 
     def spec(self) -> dict[str, Any]:
         spec = {

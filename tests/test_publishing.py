@@ -98,7 +98,7 @@ def test_o3_o4_the_final_swap_survives_a_stop_at_every_step(tmp_path, is_retried
         def stopping(function):
             def call(*arguments):
                 if next(calls) == nth and (
-                    not is_retried or "/new/" not in arguments[-1] and "claim" not in arguments[-1]
+                    not is_retried or ("/new/" not in arguments[-1] and "claim" not in arguments[-1])
                 ):
                     if not is_retried:
                         os._exit(9)

@@ -1,4 +1,4 @@
-"""Every path may be a URI. TensorFlow's in-memory file system stands in for a bucket: `open` and `os` cannot reach it."""
+"""Every path may be a URI. TensorFlow's in-memory file system stands in for a bucket, out of `open`'s reach."""
 
 import io
 

@@ -20,7 +20,8 @@ import json, sys
 sys.modules.update(dict.fromkeys(["recordmill", "beam_pipeline", "trainer", "apache_beam", "tensorflow_transform"]))
 import tensorflow as tf
 serve = tf.saved_model.load(sys.argv[1]).signatures["serving_default"]
-print(json.dumps(serve(**{name: tf.constant(own) for name, own in json.loads(sys.argv[2]).items()})["z_score"].numpy().tolist()))
+outputs = serve(**{name: tf.constant(own) for name, own in json.loads(sys.argv[2]).items()})
+print(json.dumps(outputs["z_score"].numpy().tolist()))
 """
 TOKENS = ["a", "a\nb", "a\r", "a\0"]
 

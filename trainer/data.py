@@ -3,6 +3,7 @@
 import functools
 import hashlib
 import json
+import os
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -25,7 +26,7 @@ class Run(NamedTuple):
 
 class Data:
     def __init__(self, folders: Folders) -> None:
-        paths = folders if isinstance(folders, list | tuple) else [folders]
+        paths = [folders] if isinstance(folders, str | os.PathLike) else folders
         self.manifests = {path: Manifest.read(path) for path in map(files.resolve, paths)}
         self.folder, self.manifest = next(iter(self.manifests.items()))
         for folder, manifest in self.manifests.items():

@@ -5,16 +5,16 @@ Only Keras's own layers are used, so that model.keras loads where recordmill is 
 
 import math
 from collections.abc import Callable, Mapping, Sequence
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import keras
 import numpy as np
 from keras import layers, ops
 
 from beam_pipeline.folder.manifest import Tensor
-from trainer.tuning import T
 
-Vector = keras.KerasTensor
+Vector: TypeAlias = keras.KerasTensor
+LARGE_ROWS = 200_000  # From here on, the rows regularise a model by themselves, and speed counts for more.
 
 
 class Given(NamedTuple):
@@ -45,30 +45,26 @@ def _standardised(given: Given) -> Vector:
 
 
 def numbers(group: Sequence[Given], rows: int) -> Vector:
-    """Encodes each number by how far it is through each of its quantile bins, which makes a steep response as easy
-    to learn as a gentle one. Small data sets get fewer bins."""
-    bins = int(np.clip(math.sqrt(rows) / T("bindiv", 2), 4, T("maxbins", 96)))
+    """Encodes how far each number is through each of its quantile bins, so that a steep response is easy to learn."""
+    affordable = (4096 if rows < LARGE_ROWS else 512) // len(group)
+    bins = int(np.clip(min(math.sqrt(rows) / 2, affordable), 4, 96))
     slopes, intercepts = np.zeros((2, len(group), bins), np.float32)
     for index, given in enumerate(group):
         edges = np.array(given.tensor.quantiles or [0.0])
         edges = edges[np.unique(np.linspace(0, len(edges) - 1, bins + 1).round().astype(int))]
         widths = np.maximum(np.diff(edges), 1e-6)
-        slopes[index, : len(widths)], intercepts[index, : len(widths)] = 1 / widths, -edges[:-1] / widths
+        slopes[index, : len(widths)], intercepts[index, : len(widths)] = 1 / widths, -0.5 - edges[:-1] / widths
     values = ops.stack([given.input for given in group], 1)
-    ramps = layers.EinsumDense("bn,nk->bnk", (len(group), bins), bias_axes="nk", trainable=False, dtype="float32")
-    through = ops.clip(ramps(values), 0, 1) - 0.5
-    ramps.set_weights([slopes, intercepts])
-    width = T("numw", 8) if len(group) <= 100 else 2
-    start = keras.initializers.RandomNormal(stddev=T("numinit", 0.5) / math.sqrt(bins))
-    embedded = layers.EinsumDense("bnk,nkd->bnd", (len(group), width), bias_axes="nd", kernel_initializer=start)(
-        through
-    )
+    through = ops.clip(ops.expand_dims(values, 2) * slopes + intercepts, -0.5, 0.5)
+    width = 8 if len(group) <= 100 else 2
+    start = keras.initializers.RandomNormal(stddev=1.0 / math.sqrt(bins))
+    embed = layers.EinsumDense("bnk,nkd->bnd", (len(group), width), bias_axes="nd", kernel_initializer=start)
     mean, std = (
         [(getattr(given.tensor, key) or [default])[0] for given in group]
         for key, default in (("mean", 0.0), ("std", 1.0))
     )
     linear = _standardised(Given(values, Tensor(role="vector", mean=mean, std=std), {}))
-    return _joined([layers.Flatten()(embedded), linear])
+    return _joined([layers.Flatten()(embed(through)), linear])
 
 
 def flags(group: Sequence[Given], rows: int) -> Vector:
@@ -79,24 +75,24 @@ def single_ids(group: Sequence[Given], rows: int) -> Vector:
     """All columns share one table, so a step has one look-up and one update however many there are."""
     sizes = [given.tensor.ids or 1 for given in group]
     ids = ops.stack([given.input for given in group], 1) + np.cumsum([0, *sizes[:-1]])
-    return layers.Flatten()(_table(sum(sizes), T("idw", 16) if len(group) <= 16 else 8, T("idinit", 0.05))(ids))
+    return layers.Flatten()(_table(sum(sizes), 16 if len(group) <= 16 else 8, 0.05)(ids))
 
 
 def token_lists(given: Given) -> Vector:
     """The mean of the tokens, and the strongest match of each of some patterns of neighbours."""
     present = ops.expand_dims(ops.cast(given.input > 0, keras.config.dtype_policy().compute_dtype), -1)
-    embedded = _table(given.tensor.ids or 1, T("tokw", 64), T("tokinit", 0.05))(given.input) * present
+    embedded = _table(given.tensor.ids or 1, 64, 0.05)(given.input) * present
     total = ops.sum(embedded, 1) * ops.rsqrt(ops.maximum(ops.sum(present, 1), 1))
     if not given.tensor.is_ordered:
         return total
-    embedded = layers.SpatialDropout1D(T("sdrop", 0.2))(embedded)
-    patterns = layers.Conv1D(T("conv", 128), 3, padding="same", activation="relu")(embedded)
+    embedded = layers.SpatialDropout1D(0.2)(embedded)
+    patterns = layers.Conv1D(128, 3, padding="same", activation="relu")(embedded)
     return _joined([total, ops.max(patterns * present, 1)])
 
 
 def bag(given: Given) -> Vector:
-    weights = layers.Dropout(T("bagdrop", 0.4))(given.beside["weights"])
-    return layers.Dot(1)([weights, _table(given.tensor.ids or 1, T("bagw", 64), T("baginit", 0.01))(given.input)])
+    weights = layers.Dropout(0.3)(given.beside["weights"])
+    return layers.Dot(1)([weights, _table(given.tensor.ids or 1, 64, 0.01)(given.input)])
 
 
 def vector(given: Given) -> Vector:

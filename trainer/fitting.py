@@ -20,10 +20,9 @@ from trainer.records import Selection
 from trainer.schedule import Schedule
 from trainer.stepper import Stepper
 from trainer.strategies import Cluster
-from trainer.tuning import T
 
 _AVERAGES_PER_ROUND = 8
-_AVERAGED_SHARE = T("avg", 0.25)  # The average spans about this share of the steps so far.
+_AVERAGED_SHARE = 0.25  # The average spans about this share of the steps so far.
 _SMALLEST_GAIN = 1e-3
 _EVAL_ROWS, _EVAL_BYTES = 50_000, 512 << 20
 _CHECKPOINT_SECONDS = 5
@@ -54,7 +53,7 @@ class Fitter:
             if self._best:
                 self._stepper.restart_from(self._best)
             # Held-out rows have done their work, so a few more steps learn from them too.
-            more = math.ceil(state.best_step * T("more", 0.5)) if schedule.held_out else 0
+            more = math.ceil(state.best_step / 2) if schedule.held_out else 0
             state.last_step, self._best = min(schedule.most_steps, state.step + more), []
         if state.step < state.last_step:
             batches = self._batches(Selection())
@@ -95,13 +94,6 @@ class Fitter:
                 scorer.thresholds = state.thresholds[name] = scorer.best_thresholds()
                 if self.schedule.held_out:
                     state.held_out[name] = scorer.metrics()
-        if T("v", 0):
-            print(
-                state.step,
-                round(loss, 4),
-                {k: round(v, 4) for s in scorers.values() for k, v in s.metrics().items()},
-                flush=True,
-            )
         return loss
 
     def _save(self) -> None:

@@ -31,7 +31,7 @@ def predictions(target: Target, outputs: tf.Tensor, thresholds: list[float]) -> 
         return tf.cast(outputs[:, 0], tf.float64) * target.std + target.mean, None
     if target.task == "category":
         return tf.gather(target.classes, tf.argmax(outputs, 1)), tf.reduce_max(tf.nn.softmax(outputs), 1)
-    chosen, scores = outputs >= np.float32(thresholds), tf.sigmoid(outputs)
+    chosen, scores = outputs >= np.array(thresholds, np.float32), tf.sigmoid(outputs)
     if target.task == "boolean":
         return chosen[:, 0], scores[:, 0]
     rows, classes = tf.unstack(tf.where(chosen), axis=1)

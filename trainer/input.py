@@ -4,6 +4,7 @@ import functools
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+import pyarrow as pa
 import tensorflow as tf
 
 from beam_pipeline.errors import Error, suggest
@@ -14,6 +15,7 @@ from trainer.data import Data, Folders
 from trainer.records import Selection, read_records
 
 _WORK_ROWS, _WORK_BYTES = 4096, 16 << 20
+_MOST_THREADS, _PREFETCHED = 16, 8
 Names = str | Sequence[str] | None
 
 
@@ -47,18 +49,23 @@ class Input:
         work = max(1, rows // batch_size) * batch_size
 
         def epoch(seed: tf.Tensor) -> tf.data.Dataset:
-            records = read_records(self._runs, self._record_bytes, selection, seed if shuffle else None)
-            return records.rebatch(work).enumerate().map(lambda n, batch: (batch, tf.stack([seed + 1, n])))
+            records = read_records(self._runs, self._record_bytes, work, selection, seed if shuffle else None)
+            return records.enumerate().map(lambda n, batch: (batch, tf.stack([seed + 1, n])))
 
         def transform(examples: tf.Tensor, seed: tf.Tensor) -> graph.Tensors:
             if self._graph is None:
-                return graph.unpack(examples, self._manifest.tensors, names)
-            raw = self._augmenter.before_graph(graph.parse(examples, self._manifest.columns), seed)
-            tensors = self._augmenter.after_graph(graph.apply(self._graph, raw, self._manifest.tensors), seed)
+                tensors = graph.unpack(examples, self._manifest.tensors)
+            else:
+                raw = self._augmenter.before_graph(graph.parse(examples, self._manifest.columns), seed)
+                tensors = self._augmenter.after_graph(graph.apply(self._graph, raw, self._manifest.tensors), seed)
             return {name: tensors[name] for name in names}
 
-        plainly = tf.autograph.experimental.do_not_convert
-        return seeds.flat_map(plainly(epoch)).prefetch(2).map(plainly(transform), tf.data.AUTOTUNE, deterministic=True)
+        # With autotuning, closing an iterator waits for the tuner's next round, which can be as long as it has run.
+        options, plainly = tf.data.Options(), tf.autograph.experimental.do_not_convert
+        options.autotune.enabled = False
+        options.threading.max_intra_op_parallelism = 1  # Whole batches run side by side instead.
+        records = seeds.with_options(options).flat_map(plainly(epoch)).prefetch(2)
+        return records.map(plainly(transform), min(_MOST_THREADS, max(2, pa.cpu_count())), deterministic=True)
 
 
 def _chosen(given: Names, outputs: Mapping[str, list[str]], noun: str) -> str | list[str]:
@@ -105,4 +112,4 @@ def load(
     batches = batches.map(tf.autograph.experimental.do_not_convert(paired)).rebatch(batch_size)
     if shard[1] == 1:
         batches = batches.apply(tf.data.experimental.assert_cardinality(-(-data.splits[split] // batch_size)))
-    return batches.prefetch(tf.data.AUTOTUNE)
+    return batches.prefetch(_PREFETCHED)

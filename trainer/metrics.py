@@ -87,7 +87,7 @@ class ClassScorer(Scorer):
 
     def _macro_f1(self) -> float:
         right, chosen, true = self.counts()
-        return float(_ratio(_ratio(2 * right, chosen + true).sum(), np.count_nonzero(chosen + true)))
+        return float(_ratio(2 * right, chosen + true).sum() / max(1, np.count_nonzero(chosen + true)))
 
 
 class CategoryScorer(ClassScorer):
@@ -132,7 +132,7 @@ class SetScorer(ClassScorer):
 
     def counts(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         right, chosen, true = self._curves()
-        at = np.arange(self.target.width), np.searchsorted(self._edges, np.float32(self.thresholds))
+        at = np.arange(self.target.width), np.searchsorted(self._edges, np.array(self.thresholds, np.float32))
         return right[at], chosen[at], true[:, 0]
 
     def _best_edge(self, f1: np.ndarray) -> np.ndarray:

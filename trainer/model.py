@@ -16,11 +16,10 @@ from beam_pipeline.folder.manifest import Manifest, Target
 from beam_pipeline.folder.training import Training
 from beam_pipeline.names import unused_name
 from trainer.data import Data
-from trainer.encoders import encode
-from trainer.tuning import T
+from trainer.encoders import LARGE_ROWS, encode
 
-# Below this many rows, an ensemble of small networks beats one large one, and costs little.
-_ENSEMBLE_ROWS = 200_000
+_MEMBERS, _WIDTH, _DROPOUT = 8, 128, 0.15
+_ENSEMBLE_INPUTS = 8192  # Over all members, so that a wide table gets fewer.
 
 
 class Network(NamedTuple):
@@ -76,23 +75,22 @@ def _input_names(names: list[str]) -> dict[str, str]:
 
 def _ensemble(encoded: keras.KerasTensor, targets: Mapping[str, Target], rows: int) -> dict[str, keras.KerasTensor]:
     """Small networks side by side on shared encoders, with a linear path around them all."""
-    count, width, dropout = (T("k", 8), T("h", 128), T("drop", 0.2)) if rows < _ENSEMBLE_ROWS else (1, T("H", 128), 0.0)
+    is_small = rows < LARGE_ROWS
+    count, dropout = (
+        (int(np.clip(_ENSEMBLE_INPUTS // encoded.shape[1], 1, _MEMBERS)), _DROPOUT) if is_small else (1, 0.0)
+    )
 
-    def each(size: int, fan_in: int, gain: float, activation: str | None = None) -> layers.Layer:
-        start = keras.initializers.RandomNormal(stddev=gain / np.sqrt(fan_in))
+    def each(size: int, gain: float, activation: str | None = None) -> layers.Layer:
+        start = keras.initializers.RandomNormal(stddev=gain / np.sqrt(_WIDTH))
         return layers.EinsumDense("bki,kio->bko", (count, size), activation, "ko", kernel_initializer=start)
 
-    start = keras.initializers.VarianceScaling(T("g1", 1.0))
-    hidden = layers.Reshape((count, width))(layers.Dense(count * width, "relu", kernel_initializer=start)(encoded))
-    for _ in range(T("depth", 1)):
-        hidden = each(width, width, 1.4, "relu")(layers.Dropout(dropout)(hidden))
-    hidden = layers.Dropout(dropout)(hidden)
+    hidden = layers.Dense(count * _WIDTH, "relu", kernel_initializer="variance_scaling")(encoded)
+    hidden = layers.Dropout(dropout)(layers.Reshape((count, _WIDTH))(hidden))
+    hidden = layers.Dropout(dropout)(each(_WIDTH, 1.4, "relu")(hidden))
     outputs = {}
     for name, target in targets.items():
-        direct = layers.Dense(target.width, kernel_initializer=keras.initializers.VarianceScaling(T("gd", 0.1)))
-        outputs[name] = ops.cast(
-            each(target.width, width, 0.3)(hidden) + ops.expand_dims(direct(encoded), 1), "float32"
-        )
+        direct = layers.Dense(target.width, kernel_initializer="variance_scaling")
+        outputs[name] = ops.cast(each(target.width, 0.3)(hidden) + ops.expand_dims(direct(encoded), 1), "float32")
         direct.bias.assign(_prior(target, rows))
     return outputs
 

@@ -8,12 +8,10 @@ from typing import Any
 
 import tensorflow as tf
 
-from trainer.tuning import T
-
 _BETA_1, _BETA_2, _EPSILON = 0.9, 0.99, 1e-7
 _WARM_UP_STEPS = 20
-_TABLE_RATE = T("trate", 50.0)  # As a multiple of Adam's.
-_TABLE_START = T("tstart", 0.1)  # Against the squared gradients of single rows, so that a rare id moves little.
+_TABLE_RATE = 50.0  # As a multiple of Adam's.
+_TABLE_START = 0.1  # Against the squared gradients of single rows, so that a rare id moves little.
 
 
 class Optimizer:

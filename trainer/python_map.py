@@ -113,7 +113,7 @@ def python_map(dataset: tf.data.Dataset, fn: Callable[..., Any]) -> tf.data.Data
         found = _leaves(call(list(values)))
         if found.keys() != specs.keys():
             raise KeyError(
-                f"its keys differ from those of the first result: {listed(path[-1] for path in found.keys() ^ specs.keys())}"
+                f"its keys are not the first result's: {listed(path[-1] for path in found.keys() ^ specs.keys())}"
             )
         return [_checked(found[path], spec, path) for path, spec in specs.items()]
 

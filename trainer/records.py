@@ -14,8 +14,9 @@ from tensorflow.python.data.ops.dataset_ops import _VariantDataset
 from beam_pipeline import files
 from trainer.data import Run
 
-_OPEN_RUNS = 128
-_POOL_ROWS, _POOL_BYTES = 8192, 32 << 20
+_OPEN_RUNS, _REMOTE_READS = 128, 32
+_POOL_ROWS, _POOL_BYTES = 4096, 64 << 20
+_SMALL_BYTES = 8 << 20  # A split of this size is shuffled whole.
 _BUFFER_BYTES = 128 << 10
 _RUNS_PER_WORKER = 16
 # Multiples of the golden ratio spread evenly, and fall in step with no period in the data.
@@ -40,9 +41,9 @@ def _open(path: tf.Tensor, compression: tf.Tensor, offset: tf.Tensor) -> tf.data
 
 
 def read_records(
-    runs: Sequence[Run], record_bytes: float, selection: Selection, seed: tf.Tensor | None
+    runs: Sequence[Run], record_bytes: float, size: int, selection: Selection, seed: tf.Tensor | None
 ) -> tf.data.Dataset:
-    """Returns vectors of serialized records, of no fixed length; shuffled, if there is a seed."""
+    """Returns vectors of `size` serialized records, and a shorter last one; shuffled, if there is a seed."""
     index, workers = selection.shard
     counts = np.array([run.rows for run in runs], np.int64)
     columns = [tf.constant([run[n] for run in runs], kind) for n, kind in enumerate((tf.string, tf.string, tf.int64))]
@@ -50,10 +51,9 @@ def read_records(
     order = tf.range(len(runs))
     if by_runs := len(runs) >= _RUNS_PER_WORKER * workers:
         order = order[index::workers]
-    pool = max(_OPEN_RUNS, min(_POOL_ROWS, int(_POOL_BYTES / record_bytes)))
-    if counts.sum() * record_bytes < _POOL_BYTES // 4:
-        pool = max(pool, int(counts.sum()))
-    chunk = pool if seed is None else min(pool, _POOL_ROWS) // _OPEN_RUNS
+    is_small = counts.sum() * record_bytes < _SMALL_BYTES
+    pool = max(size, int(counts.sum()) if is_small else min(_POOL_ROWS, int(_POOL_BYTES / record_bytes)) // size * size)
+    chunk = max(1, min(pool, _POOL_ROWS) // _OPEN_RUNS)
 
     def chosen(records: tf.Tensor, first: tf.Tensor) -> tf.Tensor:
         rows = first + tf.range(tf.size(records, tf.int64))
@@ -62,16 +62,17 @@ def read_records(
 
     def read_run(place: tf.Tensor) -> tf.data.Dataset:
         path, compression, offset, count, first = (column[place] for column in columns)
-        chunks = _open(path, compression, offset).take(count).batch(chunk)
+        records = _open(path, compression, offset).take(count)
         if selection.between == (0, 1) and (by_runs or workers == 1):
-            return chunks
-        return chunks.enumerate().map(lambda n, records: chosen(records, first + n * chunk))
+            return records
+        return records.batch(chunk).enumerate().map(lambda n, own: chosen(own, first + n * chunk)).unbatch()
 
     if seed is None:
-        return tf.data.Dataset.from_tensor_slices(order).flat_map(read_run)
+        return tf.data.Dataset.from_tensor_slices(order).flat_map(read_run).batch(size)
     order = tf.random.experimental.stateless_shuffle(order, [seed, -1])
-    parallel = None if all(files.is_local(run.path) for run in runs) else tf.data.AUTOTUNE
-    chunks = tf.data.Dataset.from_tensor_slices(order).interleave(read_run, _OPEN_RUNS, 1, parallel, parallel and True)
-    return (
-        chunks.rebatch(pool).enumerate().map(lambda n, rows: tf.random.experimental.stateless_shuffle(rows, [seed, n]))
+    parallel = None if all(files.is_local(run.path) for run in runs) else _REMOTE_READS
+    mixed = tf.data.Dataset.from_tensor_slices(order).interleave(
+        read_run, _OPEN_RUNS, chunk, parallel, parallel and True
     )
+    pools = mixed.batch(pool).enumerate().map(lambda n, own: tf.random.experimental.stateless_shuffle(own, [seed, n]))
+    return pools if pool == size else pools.rebatch(size)

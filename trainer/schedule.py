@@ -5,8 +5,10 @@ from dataclasses import dataclass
 from typing import Self
 
 from beam_pipeline.folder.training import Training
-from trainer.tuning import T
 
+_RATE, _PATIENCE = 0.004, 5
+_MOST_EPOCHS, _STEPS_FOR_FEW_ROWS = 40, 10_000
+_UNWATCHED_STEPS = 200  # With no rows to stop on, there must be few enough steps not to overfit.
 _SHORTEST_ROUND, _LONGEST_ROUND = 25, 500
 _HELD_OUT_SHARE, _MOST_HELD_OUT, _FEWEST_TO_HOLD_OUT = 0.1, 50_000, 50
 
@@ -28,20 +30,12 @@ class Schedule:
         rows = splits["train"]
         holds_out = not splits.get("eval") and rows >= _FEWEST_TO_HOLD_OUT
         held_out = max(1 / 1024, min(_HELD_OUT_SHARE, _MOST_HELD_OUT / rows)) if holds_out else 0
-        batch_size = training.batch_size or T("batch", min(1024, max(32, 2 ** round(math.log2(math.sqrt(rows) / 1.5)))))
+        batch_size = training.batch_size or min(1024, max(32, 2 ** round(math.log2(math.sqrt(rows) / 1.5))))
         batch_size = replicas * math.ceil(batch_size / replicas)
         epoch_steps = math.ceil(rows * (1 - held_out) / batch_size)
         round_steps = max(_SHORTEST_ROUND, math.ceil(epoch_steps / math.ceil(epoch_steps / _LONGEST_ROUND)))
-        # With no rows to stop on, there must be few enough steps not to overfit.
-        usual = max(40 * epoch_steps, 2000) if holds_out or splits.get("eval") else 200
+        can_stop = holds_out or splits.get("eval")
+        usual = max(_MOST_EPOCHS * epoch_steps, _STEPS_FOR_FEW_ROWS) if can_stop else _UNWATCHED_STEPS
         limits = [limit for limit in (training.epochs and training.epochs * epoch_steps, training.max_steps) if limit]
-        rate = training.learning_rate or T("lr", 0.004)
-        return cls(
-            batch_size,
-            rate,
-            epoch_steps,
-            round_steps,
-            min(limits, default=usual),
-            training.patience or T("pat", 5),
-            held_out,
-        )
+        rate, patience = training.learning_rate or _RATE, training.patience or _PATIENCE
+        return cls(batch_size, rate, epoch_steps, round_steps, min(limits, default=usual), patience, held_out)

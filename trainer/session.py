@@ -38,7 +38,7 @@ def run(
     with unwrapping_failures(), _naming_damaged_shards(data):
         fitter = Fitter(data, training, cluster, state, checkpoint)
         meter = progress.Meter("train", fitter.schedule.most_steps - state.step, bound="at most ")
-        with progress.metered(state.job, meter), _logger(staging and files.join(logs, staging.id)) as log:
+        with progress.metered(state.job, meter), _logger(files.join(logs, staging.id) if staging else None) as log:
             for done in fitter.rounds():
                 losses = {"train_loss": done.train_loss} | (
                     {} if done.eval_loss is None else {"eval_loss": done.eval_loss}

@@ -1,5 +1,6 @@
 """Takes training steps under a strategy, and keeps a running average of the weights."""
 
+import functools
 from collections.abc import Iterator
 from typing import Any
 
@@ -15,9 +16,8 @@ from trainer.data import Data
 from trainer.heads import row_losses
 from trainer.optimizer import Optimizer
 from trainer.strategies import Cluster
-from trainer.tuning import T
 
-_HIDE_RARE, _HIDE_ANY = T("hiderare", 0.5), T("hideany", 0.01)
+_HIDE_RARE, _HIDE_ANY = 0.5, 0.01
 _FLOAT16_SCALE = 256.0
 
 
@@ -28,11 +28,7 @@ class Stepper:
         self._manifest, self._training, self._cluster, self._batch_size = data.manifest, training, cluster, batch_size
         with cluster.strategy.scope():
             self._model = model.build(data, training, training.precision).members
-            tables = {
-                id(layer.embeddings)
-                for layer in self._model._flatten_layers()
-                if isinstance(layer, keras.layers.Embedding)
-            }
+            tables = _read_by_rows(self._model)
             trained = self._model.trainable_variables
             self._weights = [weight.value for weight in trained]
             self._optimizer = Optimizer(self._weights, [id(weight) in tables for weight in trained], rate, batch_size)
@@ -117,12 +113,29 @@ class Stepper:
         for index, (shape, firsts) in enumerate(groups.items()):
             ids = tf.stack([features[name] for name in firsts])
             is_rare = ids >= np.reshape(list(firsts.values()), [-1, *[1] * (1 + len(shape))])
-            draws = tf.random.stateless_uniform(tf.shape(ids), seed + [index << 20, 0])
+            draws = tf.random.stateless_uniform(tf.shape(ids), seed + np.array([index << 20, 0]))
             is_hidden = (ids >= FIRST_ID) & (draws < tf.where(is_rare, _HIDE_RARE, _HIDE_ANY))
             features = features | dict(
                 zip(firsts, tf.unstack(tf.where(is_hidden, np.int64(UNKNOWN_ID), ids)), strict=True)
             )
         return features
+
+
+def _read_by_rows(model: keras.Model) -> set[int]:
+    """Makes embeddings read only the rows they need, and returns their tables' identities.
+
+    Keras reads a whole table first, and TensorFlow copies one that is updated row by row each time it is read whole.
+    """
+
+    def rows(layer: keras.layers.Embedding, inputs: tf.Tensor) -> tf.Tensor:
+        return tf.cast(tf.gather(layer.embeddings.value, tf.cast(inputs, tf.int32)), layer.compute_dtype)
+
+    embeddings = [
+        layer for layer in model._flatten_layers() if type(layer) is keras.layers.Embedding and not layer.lora_enabled
+    ]
+    for layer in embeddings:
+        layer.call = functools.partial(rows, layer)
+    return {id(layer.embeddings) for layer in embeddings}
 
 
 def _unscaled(gradient: Any, scale: float) -> Any:

@@ -46,7 +46,7 @@ class Analysis(Entry):
 
 
 def fit(spec: Spec, tally: Tally, counted: Mapping[str, Vocabulary], folder: str) -> None:
-    """Writes the analysis, the table's assets and the vocabulary files into a folder."""
+    """Writes the analysis, the table's asset and the vocabulary files into a folder."""
     train, samples = tally.splits["train"], tally.splits["train"].sample.columns()
     fitted, tokens = {}, {}
     for name, kind in spec.fields.items():
@@ -69,7 +69,7 @@ def fit(spec: Spec, tally: Tally, counted: Mapping[str, Vocabulary], folder: str
     entries += [
         table.Entries(pa.array(own.values, pa.string()), spec.fields[name].missing) for name, own in lookups.items()
     ]
-    table.write_assets(entries, folder)
+    table.write_asset(entries, folder)
     taken, plain = {*spec.fields, *spec.keep}, plain_names(tokens)
     analysis = Analysis(
         fitted=fitted,

@@ -1,4 +1,8 @@
-"""One hash table for every vocabulary, label map and lookup, so that the graph's size does not grow with them."""
+"""One hash table for every vocabulary, label map and lookup, so that the graph's size does not grow with them.
+
+Its keys are 63-bit fingerprints of the tokens, which load and match several times as fast as strings. The chance that
+an unknown token is taken for one among a million known ones is one in 10^13.
+"""
 
 import uuid
 from collections.abc import Sequence
@@ -12,8 +16,9 @@ from tensorflow.core.framework.tensor_pb2 import TensorProto
 
 from beam_pipeline import arrays, files, records
 from beam_pipeline.folder.manifest import FIRST_ID, MISSING_ID, UNKNOWN_ID
+from beam_pipeline.hashing import mix
 
-_KEYS, _IDS = "recordmill.keys", "recordmill.ids"
+_FILE = "recordmill.table"
 
 
 class Entries(NamedTuple):
@@ -25,27 +30,26 @@ class Entries(NamedTuple):
     """Beside empty text, the tokens that mean missing."""
 
 
-def prefix(slot: int) -> str:
-    return f"{slot}:"
+def _keys(tokens: tf.Tensor, slots: np.ndarray) -> tf.Tensor:
+    return tf.bitwise.bitwise_xor(tf.strings.to_hash_bucket_fast(tokens, 2**63 - 1), mix(slots).view(np.int64))
 
 
-def write_assets(slots: Sequence[Entries], folder: str) -> None:
-    """Writes the keys and their ids as serialized tensors, which hold any bytes and load with no parsing in Python."""
-    keys, ids = [pa.array([""])], [np.array([UNKNOWN_ID])]  # TensorFlow refuses to fill a table with nothing.
+def _tensor(strings: pa.Array) -> tf.Tensor:
+    """Converts by way of a serialized tensor, which makes no Python object for each string."""
+    head = TensorProto(dtype=tf.string.as_datatype_enum, tensor_shape=tf.TensorShape([len(strings)]).as_proto())
+    body = records.delimited(strings, TensorProto.STRING_VAL_FIELD_NUMBER)[0]
+    return tf.io.parse_tensor(head.SerializeToString() + body.tobytes(), tf.string)
+
+
+def write_asset(slots: Sequence[Entries], folder: str) -> None:
+    """Writes the keys, then their ids, as little-endian int64."""
+    pairs = [np.array([[0], [UNKNOWN_ID]])]  # TensorFlow refuses to fill a table with nothing.
     for slot, (tokens, markers) in enumerate(slots):
         blanks = pa.array(dict.fromkeys(["", *markers]), pa.string())
         is_token = ~arrays.mask(pc.is_in(tokens, blanks))
-        keys.append(pc.binary_join_element_wise(prefix(slot), pa.concat_arrays([blanks, tokens.filter(is_token)]), ""))
-        ids += [np.full(len(blanks), MISSING_ID), np.flatnonzero(is_token) + FIRST_ID]
-    joined = pa.concat_arrays([own.cast(pa.large_string()) for own in keys])
-    shape = tf.TensorShape([len(joined)]).as_proto()
-    head = TensorProto(dtype=tf.string.as_datatype_enum, tensor_shape=shape).SerializeToString()
-    files.write(
-        files.join(folder, _KEYS), head + records.delimited(joined, TensorProto.STRING_VAL_FIELD_NUMBER)[0].tobytes()
-    )
-    files.write(
-        files.join(folder, _IDS), tf.make_tensor_proto(np.concatenate(ids).astype(np.int32)).SerializeToString()
-    )
+        keys = _keys(_tensor(pa.concat_arrays([blanks, tokens.filter(is_token)])), np.array([slot]))
+        pairs.append(np.stack([keys, np.append([MISSING_ID] * len(blanks), np.flatnonzero(is_token) + FIRST_ID)]))
+    files.write(files.join(folder, _FILE), np.concatenate(pairs, 1).astype("<i8").tobytes())
 
 
 class Table(tf.saved_model.experimental.TrackableResource):
@@ -53,25 +57,20 @@ class Table(tf.saved_model.experimental.TrackableResource):
 
     def __init__(self, folder: str) -> None:
         super().__init__()
-        self.keys, self.ids = (
-            self._track_trackable(tf.saved_model.Asset(files.join(folder, name)), name) for name in (_KEYS, _IDS)
-        )
+        self._asset = self._track_trackable(tf.saved_model.Asset(files.join(folder, _FILE)), "asset")
         self._shared_name = f"recordmill_{uuid.uuid4().hex}"
 
     def _create_resource(self) -> tf.Tensor:
-        return tf.raw_ops.HashTableV2(key_dtype=tf.string, value_dtype=tf.int64, shared_name=self._shared_name)
+        return tf.raw_ops.HashTableV2(key_dtype=tf.int64, value_dtype=tf.int64, shared_name=self._shared_name)
 
     def _initialize(self) -> tf.Operation:
-        keys = tf.io.parse_tensor(tf.io.read_file(self.keys), tf.string)
-        ids = tf.cast(tf.io.parse_tensor(tf.io.read_file(self.ids), tf.int32), tf.int64)
+        keys, ids = tf.unstack(tf.reshape(tf.io.decode_raw(tf.io.read_file(self._asset), tf.int64), [2, -1]))
         return tf.raw_ops.LookupTableImportV2(table_handle=self.resource_handle, keys=keys, values=ids)
 
     def find(self, slots: Sequence[int], tokens: tf.Tensor) -> tf.Tensor:
         """Looks tokens up in one slot, or each row of a matrix in its own."""
-        prefixes = [[prefix(slot)] for slot in slots] if tokens.shape.rank == 2 else prefix(slots[0])
+        keys = _keys(tokens, np.array(slots)[:, None] if tokens.shape.rank == 2 else np.array(slots))
         with tf.init_scope():
             handle = self.resource_handle
-        ids = tf.raw_ops.LookupTableFindV2(
-            table_handle=handle, keys=tf.constant(prefixes) + tokens, default_value=np.int64(UNKNOWN_ID)
-        )
+        ids = tf.raw_ops.LookupTableFindV2(table_handle=handle, keys=keys, default_value=np.int64(UNKNOWN_ID))
         return tf.ensure_shape(ids, tokens.shape)

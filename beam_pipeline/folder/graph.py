@@ -1,6 +1,7 @@
 """Parses stored records and applies a folder's transform graph, with TensorFlow alone."""
 
-from collections.abc import Collection, Mapping
+import math
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -55,27 +56,32 @@ def apply(graph: Any, raw: Tensors, tensors: Mapping[str, Tensor]) -> Tensors:
     return {name: tf.ensure_shape(outputs[name], [None, *tensor.shape]) for name, tensor in tensors.items()}
 
 
-def packing(tensors: Mapping[str, Tensor]) -> dict[str, dict[str, int]]:
-    """Says how a materialized record holds tensors: for each dtype, their names in order, with their sizes."""
+def _packing(tensors: Mapping[str, Tensor]) -> dict[str, dict[str, int]]:
+    """Says how a materialized record holds tensors: by dtype and then by name, each with its size."""
     packed: dict[str, dict[str, int]] = {}
-    for name in sorted(tensors):
-        packed.setdefault(tensors[name].dtype, {})[name] = int(np.prod(tensors[name].shape))
+    for name in sorted(tensors, key=lambda name: (tensors[name].dtype, name)):
+        packed.setdefault(tensors[name].dtype, {})[name] = math.prod(tensors[name].shape)
     return packed
 
 
-def pack(batch: Tensors, tensors: Mapping[str, Tensor]) -> Tensors:
-    """Joins the tensors of each dtype into one matrix, whose rows a materialized record holds as raw bytes."""
-    return {
-        dtype: tf.concat([tf.reshape(batch[name], [-1, size]) for name, size in sizes.items()], 1)
-        for dtype, sizes in packing(tensors).items()
-    }
+def pack(batch: Tensors, tensors: Mapping[str, Tensor]) -> tf.Tensor:
+    """Returns each row's tensors as raw bytes. Parsing them from an Example would take longer than all the rest."""
+    parts = []
+    for dtype, sizes in _packing(tensors).items():
+        matrix = tf.concat([tf.reshape(batch[name], [-1, size]) for name, size in sizes.items()], 1)
+        parts.append(tf.reshape(tf.bitcast(matrix, tf.uint8), [-1, sum(sizes.values()) * np.dtype(dtype).itemsize]))
+    return tf.concat(parts, 1)
 
 
-def unpack(examples: tf.Tensor, tensors: Mapping[str, Tensor], wanted: Collection[str]) -> Tensors:
-    """Returns the tensors that a batch of materialized records holds."""
-    packed = packing(tensors)
-    raw, batch = parse(examples, dict.fromkeys(packed, Storage(type="bytes"))), {}
-    for dtype, sizes in packed.items():
-        pieces = tf.split(tf.io.decode_raw(raw[dtype], dtype), list(sizes.values()), 1)
-        batch |= dict(zip(sizes, pieces, strict=True))
-    return {name: tf.reshape(batch[name], [-1, *tensors[name].shape]) for name in wanted}
+def unpack(records: tf.Tensor, tensors: Mapping[str, Tensor]) -> Tensors:
+    """Undoes `pack`, for a batch of materialized records."""
+    rest = tf.io.decode_raw(records, tf.uint8)
+    batch: Tensors = {}
+    for dtype, sizes in _packing(tensors).items():
+        count, width = sum(sizes.values()), np.dtype(dtype).itemsize
+        matrix, rest = (
+            tf.bitcast(tf.reshape(rest[:, : count * width], [-1, count, width]), dtype),
+            rest[:, count * width :],
+        )
+        batch |= dict(zip(sizes, tf.split(matrix, list(sizes.values()), 1), strict=True))
+    return {name: tf.reshape(batch[name], [-1, *tensor.shape]) for name, tensor in tensors.items()}

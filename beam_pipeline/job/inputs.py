@@ -17,7 +17,8 @@ from beam_pipeline.spec import Spec
 def paths_in(data: object) -> list[str]:
     """Returns the path or paths that `data` is; none, if it is a table."""
     paths = data if isinstance(data, list | tuple) else [data]
-    return list(map(files.resolve, paths)) if all(isinstance(path, str | os.PathLike) for path in paths) else []
+    found = [files.resolve(path) for path in paths if isinstance(path, str | os.PathLike)]
+    return found if len(found) == len(paths) else []
 
 
 def sources_of(

@@ -9,22 +9,21 @@ import tensorflow as tf
 
 from beam_pipeline import arrays, files, records
 from beam_pipeline.folder import graph
-from beam_pipeline.folder.manifest import RUNS, Manifest, Storage
+from beam_pipeline.folder.manifest import RUNS, Manifest
 from beam_pipeline.job.mill import Plan
 from beam_pipeline.job.shards import Shard, ShardWriter
 from beam_pipeline.job.stored import shard_part
 from beam_pipeline.sources.tfrecord import verified_payloads
 
 _BLOCK_BYTES = 8 << 20
-_BYTES = Storage(type="bytes")
 
 
 @functools.lru_cache(maxsize=1)
-def _packer(folder: str, described: str) -> Callable[[tf.Tensor], graph.Tensors]:
+def _packer(folder: str, described: str) -> Callable[[tf.Tensor], tf.Tensor]:
     manifest, loaded = Manifest.model_validate_json(described), tf.saved_model.load(folder)
 
     @tf.function(input_signature=[tf.TensorSpec([None], tf.string)], autograph=False)
-    def pack(examples: tf.Tensor) -> graph.Tensors:
+    def pack(examples: tf.Tensor) -> tf.Tensor:
         return graph.pack(
             graph.apply(loaded, graph.parse(examples, manifest.columns), manifest.tensors), manifest.tensors
         )
@@ -41,14 +40,8 @@ def materialize(shard: tuple[str, str], manifest: Manifest, plan: Plan) -> tuple
     with plan.staging.guard(), ShardWriter(plan.sharding, stem) as writer:
         for payloads, _ in verified_payloads(shard_part(plan.staging.new(path)), _BLOCK_BYTES):
             for start in range(0, len(payloads), step):
-                rows = np.arange(len(payloads[start : start + step]) + 1)
-                matrices = {
-                    name: own.numpy() for name, own in pack(tf.constant(payloads[start : start + step])).items()
-                }
-                columns = {
-                    name: (arrays.pack(own.ravel(), rows * own[0].nbytes), _BYTES) for name, own in matrices.items()
-                }
-                writer.write(records.encode(columns, rows[:-1]))
+                rows = pack(tf.constant(payloads[start : start + step])).numpy()
+                writer.write(records.frame(arrays.pack(rows.ravel(), np.arange(len(rows) + 1) * rows.shape[1])))
     return split, writer.shards
 
 

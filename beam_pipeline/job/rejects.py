@@ -21,7 +21,7 @@ _REASONS_SHOWN = 5
 
 def rejects_of(rows: TypedRows, sources: Mapping[int, File]) -> list[tuple[int, Reject]]:
     """Returns each rejected row's index and its description, in the order of the block."""
-    found = []
+    found: list[tuple[int, Reject]] = []
     if rows.block[FAULT].null_count < len(rows.block):
         where = np.flatnonzero(arrays.mask(rows.block[FAULT].is_valid()))
         found += _described(rows, sources, where, None, rows.block[FAULT].take(where).to_pylist())

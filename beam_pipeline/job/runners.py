@@ -13,7 +13,6 @@ from typing import Any
 from unittest import mock
 
 import apache_beam as beam
-from grpc._server import _Server
 from apache_beam.options.pipeline_options import (
     DirectOptions,
     GoogleCloudOptions,
@@ -25,6 +24,7 @@ from apache_beam.portability.api import beam_provision_api_pb2
 from apache_beam.runners.portability import local_job_service
 from apache_beam.runners.portability.fn_api_runner import fn_runner
 from apache_beam.runners.portability.portable_runner import JobServiceHandle
+from grpc._server import _Server
 
 from beam_pipeline import progress
 from beam_pipeline.errors import Error, nearest
@@ -100,8 +100,9 @@ def _run_here(pipeline: beam.Pipeline) -> None:
         except BaseException as error:
             outcome.set_exception(error)
 
-    is_in_memory = pipeline.options.view_as(DirectOptions).direct_running_mode == "in_memory"
-    with contextlib.nullcontext([]) if is_in_memory else _private_workers() as workers:
+    with contextlib.ExitStack() as stack:
+        is_in_memory = pipeline.options.view_as(DirectOptions).direct_running_mode == "in_memory"
+        workers = [] if is_in_memory else stack.enter_context(_private_workers())
         threading.Thread(target=work, daemon=True).start()
         while not concurrent.futures.wait([outcome], _POLL_SECONDS).done:
             _check(workers)

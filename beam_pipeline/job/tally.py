@@ -90,6 +90,6 @@ class Tally:
         if not self.split("train").rows:
             others = ", ".join(f"{split.rows:,} are in {name!r}" for name, split in self.splits.items() if split.rows)
             raise Error(
-                f"the split 'train' has no rows. Of {rows.read:,} that were read, {rows.filtered:,} were dropped by steps"
+                f"the split 'train' has no rows. Of {rows.read:,} read, {rows.filtered:,} were dropped by steps"
                 + (f" and {others}. See `split`." if others else ".")
             )

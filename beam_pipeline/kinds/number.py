@@ -95,7 +95,7 @@ class Numeric(Kind):
         largest = _LARGEST if self.dtype == "float64" else FLOAT32_MAX
         unusable = ~(np.abs(numbers) <= largest)
         if self.missing:
-            unusable |= np.isin(numbers, self.markers + np.float32(self.markers).tolist())
+            unusable |= np.isin(numbers, [*self.markers, *np.array(self.markers, np.float32)])
         if np.count_nonzero(unusable) == values.null_count:
             return values
         sizes = np.where(np.isin(numbers, self.markers), 0, np.abs(numbers))
@@ -210,7 +210,7 @@ def _bounds(values: np.ndarray, buckets: int) -> list[float]:
 
 
 def _spread(values: np.ndarray) -> list[float]:
-    """Returns quantiles in which a repeated value counts for less, so that a column of mostly zeros keeps its detail."""
+    """Returns quantiles in which a repeated value counts for less, so that mostly zeros leave some detail."""
     distinct, counts = np.unique(values, return_counts=True)
     if len(distinct) > _QUANTILES:
         mass = np.sqrt(counts).cumsum()

@@ -28,7 +28,7 @@ def _holds(values: pa.Array, mark: str) -> bool:
 
 
 def evidence(values: pa.Array) -> tuple[dict[str, int], dict[str, str]]:
-    """Returns, per mark, how many cells read with it alone, and a cell such as 1,234 that holds it and reads both ways."""
+    """Returns, per mark, how many cells read with it alone, and a cell like 1,234 that reads both ways."""
     if not _holds(values, ".") and not _holds(values, ","):
         return {".": 0, ",": 0}, {}
     values = cells.trimmed(values)

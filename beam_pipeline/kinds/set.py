@@ -6,7 +6,7 @@ import ast
 import json
 import re
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Annotated, Literal, Self
+from typing import TYPE_CHECKING, Annotated, ClassVar, Literal, Self
 
 import numpy as np
 import pyarrow as pa
@@ -49,7 +49,7 @@ class Listed(Kind):
     separator: Annotated[str, Field(min_length=1)] | None = None
     """What stands between the tokens of a cell that is text."""
 
-    reading_options = ("separator", "missing")
+    reading_options: ClassVar[tuple[str, ...]] = ("separator", "missing")
 
     @property
     def value_storage(self) -> Storage:

@@ -66,13 +66,13 @@ def from_objects(values: Sequence[Any], depth: int = 0) -> pa.Array:
 
 
 def _items(lists: Sequence[Any], types: set[type], depth: int) -> pa.Array:
-    if types == {np.ndarray} and len({(value.dtype, value.shape[1:]) for value in lists}) == 1:
-        if lists[0].dtype.kind in "biuf":
-            joined = np.concatenate(lists)
-            items = pa.array(joined.ravel())
-            for size in reversed(joined.shape[1:]):
-                items = pa.FixedSizeListArray.from_arrays(items, size)
-            return items
+    are_alike = types == {np.ndarray} and len({(value.dtype, value.shape[1:]) for value in lists}) == 1
+    if are_alike and lists[0].dtype.kind in "biuf":
+        joined = np.concatenate(lists)
+        items = pa.array(joined.ravel())
+        for size in reversed(joined.shape[1:]):
+            items = pa.FixedSizeListArray.from_arrays(items, size)
+        return items
     ordered = (sorted(value, key=str) if isinstance(value, set | frozenset) else value for value in lists)
     return from_objects([item for value in ordered for item in value], depth + 1)
 

@@ -22,7 +22,9 @@ _SUFFIXES = re.compile(r"(\.[A-Za-z]\w*)+$")
 
 def list_files(options: SourceOptions, is_output: Callable[[str], bool] = lambda path: False) -> list[File]:
     """Returns each file once: in the order of the spec's paths, and by name within each."""
-    groups: dict[str | None, list[str]] = {**options.path} if isinstance(options.path, dict) else {None: options.path}
+    groups: dict[str | None, list[str]] = (
+        dict(options.path.items()) if isinstance(options.path, dict) else {None: options.path}
+    )
     found: dict[str, tuple[int, str | None]] = {}
     roots = []
     for split, patterns in groups.items():

@@ -1,4 +1,4 @@
-"""The Flex Template's launcher. Dataflow passes each parameter of metadata.json as --name=value, among its own flags."""
+"""The Flex Template's launcher. Dataflow passes each parameter of metadata.json as --name=value."""
 
 from typing import Any
 
