@@ -21,6 +21,16 @@ def mask(flags: pa.Array | pa.ChunkedArray) -> np.ndarray:
     return numpy(flags.fill_null(False) if flags.null_count else flags)
 
 
+def nulls(values: pa.Array) -> np.ndarray:
+    """Returns where the values are null."""
+    if not values.null_count or values.null_count == len(values):
+        return np.full(len(values), bool(values.null_count))
+    bits = np.unpackbits(
+        ~np.frombuffer(values.buffers()[0], np.uint8), count=values.offset + len(values), bitorder="little"
+    )
+    return bits[values.offset :].view(bool)
+
+
 def blank(values: pa.Array, where: np.ndarray) -> pa.Array:
     """Returns the values with nulls where the mask is set."""
     return values.take(pa.array(np.arange(len(values)), mask=where)) if where.any() else values

@@ -6,7 +6,7 @@ A header depends only on its column and its payload's length, so few exist. One 
 
 import functools
 import struct
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 
 import google_crc32c
 import numpy as np
@@ -21,6 +21,7 @@ _LENGTH = struct.Struct("<Q")
 _LIST_FIELD = {"bytes": 1, "float": 2, "int64": 3}
 _EMPTY, _TAIL = 0, 1  # The first two pieces of every block.
 _ABSENT = -1
+_SLICE_BYTES = 1 << 20
 
 
 def masked(checksums: np.ndarray) -> np.ndarray:
@@ -67,7 +68,7 @@ class _Pieces:
     def __init__(self) -> None:
         self._data = [np.zeros(TAIL_BYTES, np.uint8)]
         self._lengths = [np.array([0, TAIL_BYTES])]
-        self._count = 2
+        self._count, self._longest_made = 2, TAIL_BYTES
 
     def add(self, data: np.ndarray, lengths: np.ndarray) -> int:
         """Adds consecutive pieces, and returns the index of the first."""
@@ -86,12 +87,15 @@ class _Pieces:
             distinct, which = arrays.numpy(encoded.dictionary), arrays.numpy(encoded.indices)
         made = [make(length) for length in distinct.tolist()]
         sizes = np.array([len(piece) for piece in made], np.int32)
+        self._longest_made = max(self._longest_made, int(sizes.max()))
         return which + self.add(np.frombuffer(b"".join(made), np.uint8), sizes), sizes.take(which)
 
-    def lay_out(self, indices: np.ndarray) -> np.ndarray:
-        offsets = arrays.offsets_of(np.concatenate(self._lengths))
-        laid = arrays.pack(np.concatenate(self._data), offsets).take(indices.ravel())
-        return arrays.unpack(laid)[0]
+    def joined(self, uses: int) -> pa.Array:
+        """Returns all the pieces, ready for a `take` of that many."""
+        lengths = np.concatenate([[0], *self._lengths], dtype=np.int32)
+        # Narrow offsets are faster, and a block is far from their limit unless its rows are near theirs.
+        is_small = sum(map(len, self._data)) + uses * self._longest_made < 2**31
+        return arrays.pack(np.concatenate(self._data), np.cumsum(lengths, dtype=np.int32 if is_small else np.int64))
 
 
 def delimited(strings: pa.Array, number: int) -> tuple[np.ndarray, np.ndarray]:
@@ -102,7 +106,8 @@ def delimited(strings: pa.Array, number: int) -> tuple[np.ndarray, np.ndarray]:
         return data, lengths
     pieces = _Pieces()
     tags, sizes = pieces.add_by_length(lengths, functools.partial(_field, number))
-    return pieces.lay_out(np.stack([tags, pieces.add(data, lengths) + np.arange(len(strings))], 1)), sizes + lengths
+    indices = np.stack([tags, pieces.add(data, lengths) + np.arange(len(strings))], 1).ravel()
+    return arrays.unpack(pieces.joined(len(indices)).take(indices))[0], sizes + lengths
 
 
 def _varints(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -132,13 +137,30 @@ def _payloads(values: pa.Array, storage: Storage) -> tuple[np.ndarray, np.ndarra
     return data, sizes if counts is None else arrays.run_sums(sizes, counts)
 
 
-def encode(columns: Mapping[str, tuple[pa.Array, Storage]], order: np.ndarray) -> pa.Array:
-    """Returns the rows at `order` as framed Examples, whose bytes in sequence are a TFRecord file.
+class Framer:
+    """Lays out chosen rows as framed records, whose bytes in sequence are a TFRecord file."""
 
-    A null is an absent feature.
-    """
-    if not len(order):
-        return pa.array([], pa.large_binary())
+    def __init__(self, pieces: _Pieces, indices: np.ndarray, totals: np.ndarray, opens_example: bool) -> None:
+        """`indices` has a column for each row, with its first and last places left for the frame."""
+        indices[0], sizes = pieces.add_by_length(totals, functools.partial(_head, opens_example))
+        indices[-1] = _TAIL
+        self._pieces, self._indices, self._sizes = pieces.joined(indices.size), indices, sizes + totals + TAIL_BYTES
+
+    def framed(self, rows: np.ndarray) -> pa.Array:
+        data = arrays.unpack(self._pieces.take(self._indices.take(rows, 1).T.ravel()))[0]
+        offsets = arrays.offsets_of(self._sizes[rows])
+        tails = np.ndarray(len(data) - 3, "<u4", data, strides=(1,))
+        tails[offsets[1:] - TAIL_BYTES] = checksums(payloads_of(data, offsets))
+        return arrays.pack(data, offsets)
+
+    def in_slices(self, rows: np.ndarray) -> Iterator[pa.Array]:
+        """Yields few enough records at a time that they are summed and written while still in the cache."""
+        step = max(1, int(_SLICE_BYTES / self._sizes.mean()))
+        return (self.framed(rows[start : start + step]) for start in range(0, len(rows), step))
+
+
+def examples(columns: Mapping[str, tuple[pa.Array, Storage]]) -> Framer:
+    """Encodes columns, of at least one row, as Examples. A null is an absent feature."""
     count = len(next(iter(columns.values()))[0])
     pieces, rows = _Pieces(), np.arange(count, dtype=np.int32)
     indices = np.empty((2 * len(columns) + 2, count), np.int32)
@@ -147,8 +169,8 @@ def encode(columns: Mapping[str, tuple[pa.Array, Storage]], order: np.ndarray) -
         data, lengths = _payloads(values, storage)
         payloads = np.add(rows, pieces.add(data, lengths), out=indices[2 * slot + 2])
         if values.null_count:
-            null = arrays.mask(values.is_null())
-            payloads[null] = _EMPTY
+            null = arrays.nulls(values)
+            payloads *= ~null  # Makes them _EMPTY.
             lengths = np.where(null, _ABSENT, lengths)
             totals += null  # Makes up for adding _ABSENT below.
         # A list of strings brings a tag for each of its items; any other payload is one field.
@@ -156,7 +178,12 @@ def encode(columns: Mapping[str, tuple[pa.Array, Storage]], order: np.ndarray) -
         header = functools.partial(_header, name, _LIST_FIELD[storage.wire], opens_value)
         indices[2 * slot + 1], sizes = pieces.add_by_length(lengths, header)
         totals += sizes + lengths
-    return _frame(pieces, indices, totals, order, opens_example=True)
+    return Framer(pieces, indices, totals, opens_example=True)
+
+
+def serialized(columns: Mapping[str, tuple[pa.Array, Storage]], rows: np.ndarray) -> list[bytes]:
+    """Returns some rows as Examples without their frames."""
+    return payloads_of(*arrays.unpack(examples(columns).framed(rows))) if len(rows) else []
 
 
 def frame(payloads: pa.Array) -> pa.Array:
@@ -164,19 +191,7 @@ def frame(payloads: pa.Array) -> pa.Array:
     data, offsets = arrays.unpack(payloads)
     pieces, rows, lengths = _Pieces(), np.arange(len(payloads)), np.diff(offsets)
     indices = np.stack([rows, rows + pieces.add(data, lengths), rows])
-    return _frame(pieces, indices, lengths, rows, opens_example=False)
-
-
-def _frame(
-    pieces: _Pieces, indices: np.ndarray, totals: np.ndarray, order: np.ndarray, opens_example: bool
-) -> pa.Array:
-    indices[0], sizes = pieces.add_by_length(totals, functools.partial(_head, opens_example))
-    indices[-1] = _TAIL
-    data = pieces.lay_out(np.ascontiguousarray(indices.T).take(order, axis=0))
-    offsets = arrays.offsets_of((sizes + totals + TAIL_BYTES)[order])
-    tails = np.ndarray(len(data) - 3, "<u4", data, strides=(1,))
-    tails[offsets[1:] - TAIL_BYTES] = checksums(payloads_of(data, offsets))
-    return arrays.pack(data, offsets)
+    return Framer(pieces, indices, lengths, opens_example=False).framed(rows)
 
 
 def payloads_of(data: np.ndarray | bytes, offsets: np.ndarray) -> list[bytes]:

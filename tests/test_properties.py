@@ -61,7 +61,7 @@ def test_encoder_agrees_with_protobuf_and_tensorflow(data):
         for row, cell in zip(expected, cells[skipped:], strict=True):
             row.update({} if cell is None else {name: (f"{storage.wire}_list", shown(cell))})
     with tempfile.NamedTemporaryFile() as file:
-        Path(file.name).write_bytes(arrays.unpack(records.encode(columns, np.array(order)))[0].tobytes())
+        Path(file.name).write_bytes(arrays.unpack(records.examples(columns).framed(np.array(order)))[0].tobytes())
         examples = [tf.train.Example.FromString(own) for own in tf.compat.v1.io.tf_record_iterator(file.name)]
     found = [
         {

@@ -6,7 +6,7 @@ import numpy as np
 import tensorflow as tf
 import tensorflow_transform as tft
 
-from beam_pipeline import arrays, records
+from beam_pipeline import records
 from beam_pipeline.analysis.fitting import Analysis
 from beam_pipeline.analysis.table import Table
 from beam_pipeline.folder import graph
@@ -52,8 +52,6 @@ class Builder:
         """The graph holds each value as a record would, so a lookup serves every kind."""
         assert kind.lookup
         values, storage = kind.read(kind.lookup.table, Faults()), kind.value_storage
-        examples = records.payloads_of(
-            *arrays.unpack(records.encode({"value": (values, storage)}, np.arange(len(values))))
-        )
+        examples = records.serialized({"value": (values, storage)}, np.arange(len(values)))
         chosen = tf.gather(tf.constant(examples), self._table.find([self._analysis.lookup_slots[name]], keys))
         return graph.decoded(graph.parse(chosen, {"value": storage})["value"], storage)

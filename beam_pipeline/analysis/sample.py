@@ -20,14 +20,13 @@ class Sample:
     _bar: int = 2**64 - 1
     """No row with a higher rank can still get in."""
 
-    def offer(
-        self, values: Mapping[str, pa.Array], kinds: Mapping[str, Kind], rows: np.ndarray, places: np.ndarray
-    ) -> None:
+    def offer(self, values: pa.Table, kinds: Mapping[str, Kind], rows: np.ndarray, places: np.ndarray) -> None:
+        """Offers some rows of a block, of which `values` holds the sampled fields."""
         ranks = mix(places[rows])
         chosen = np.flatnonzero(ranks <= self._bar)
-        chosen = chosen[np.argsort(ranks[chosen])[: _size(len(values))]]
-        where = pa.array(rows[chosen])
-        columns = {name: kinds[name].shorten(own.take(where)) for name, own in values.items() if kinds[name].is_sampled}
+        chosen = chosen[np.argsort(ranks[chosen])[: _size(values.num_columns)]]
+        taken = zip(values.column_names, values.take(rows[chosen]).columns if values.num_columns else (), strict=True)
+        columns = {name: kinds[name].shorten(arrays.whole(own)) for name, own in taken}
         self._extend([pa.table(columns | {_RANK: ranks[chosen]})])
 
     def add(self, other: "Sample") -> None:

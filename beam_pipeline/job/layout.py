@@ -14,7 +14,7 @@ from beam_pipeline.sources.columns import Wanted
 from beam_pipeline.sources.reader import Reader
 from beam_pipeline.spec import Spec
 
-_BLOCK_BYTES, _BLOCK_BYTES_PER_COLUMN, _LARGEST_BLOCK = 4 << 20, 32 << 10, 32 << 20
+_BLOCK_BYTES, _BLOCK_BYTES_PER_COLUMN, _LARGEST_BLOCK = 8 << 20, 32 << 10, 32 << 20
 
 
 class Use(NamedTuple):

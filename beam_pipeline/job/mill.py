@@ -136,19 +136,20 @@ class _Mill:
             return
         places = arrays.numpy(rows.block[PLACE])
         splits = {name: own for name, own in self._splits(rows, places).items() if len(own)}
-        framed = records.encode(rows.stored, np.concatenate(list(splits.values())))
+        examples = records.examples(rows.stored)
         values = dict(rows.fields())
-        nulls = {name: arrays.mask(own.is_null()) for name, own in values.items() if own.null_count}
+        nulls = {name: arrays.nulls(own) for name, own in values.items() if own.null_count}
+        sampled = pa.table({name: own for name, own in values.items() if self.kinds[name].is_sampled})
         for name, own in splits.items():
             if name not in self.writers:
                 stem = files.join("records", split_folder(name), f"part-{self.task.name}")
                 self.writers[name] = self.stack.enter_context(ShardWriter(self.plan.sharding, stem))
-            self.writers[name].write(framed[: len(own)])
-            framed = framed[len(own) :]
+            for framed in examples.in_slices(own):
+                self.writers[name].write(framed)
             split = self.tally.split(name)
             split.rows += len(own)
             split.missing.update({field: np.count_nonzero(null[own]) for field, null in nulls.items()})
-            split.sample.offer(values, self.kinds, own, places)
+            split.sample.offer(sampled, self.kinds, own, places)
             self._hold(name, values, own)
 
     def _hold(self, split: str, values: dict[str, pa.Array], rows: np.ndarray) -> None:

@@ -23,10 +23,10 @@ _FILES = 16
 
 
 def read_sample(reader: Reader, sources: Sequence[File], log: ReadLog) -> list[pa.Table]:
-    """Returns the first rows of files from all over the list: about a quarter of a block in all."""
+    """Returns the first rows of files from all over the list: about an eighth of a block in all."""
     chosen = [file for file in sources if file.size]
     chosen = chosen[:: max(1, len(chosen) // _FILES)]
-    reader = dataclasses.replace(reader, block_bytes=reader.block_bytes // 4 // min(4, len(chosen) or 1))
+    reader = dataclasses.replace(reader, block_bytes=reader.block_bytes // 8 // min(4, len(chosen) or 1))
     return [block for file in chosen if (block := next(reader.blocks([Part(file)], log), None)) is not None]
 
 

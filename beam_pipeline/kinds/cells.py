@@ -77,9 +77,7 @@ def text(cells: pa.Array, faults: Faults, missing: Collection[str] = ()) -> pa.A
         cells = _spelled(cells, faults)
     offsets = arrays.unpack(cells)[1]
     is_empty = offsets[1:] == offsets[:-1]
-    if np.count_nonzero(is_empty) != cells.null_count or (
-        cells.null_count and (is_empty != arrays.mask(cells.is_null())).any()
-    ):
+    if np.count_nonzero(is_empty) != cells.null_count or (cells.null_count and (is_empty != arrays.nulls(cells)).any()):
         cells = arrays.blank(cells, is_empty)
     return arrays.blank(cells, is_in(cells, missing)) if missing else cells
 

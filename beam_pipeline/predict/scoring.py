@@ -110,10 +110,9 @@ def _predict(rows: TypedRows, scoring: Scoring) -> list[pa.Array]:
         serve = _model(scoring.folder, scoring.card.job).signatures["serve_examples"]
     import tensorflow as tf
 
-    framed = records.encode(
+    examples = records.serialized(
         {name: rows.stored[name] for name in scoring.card.served_columns}, np.flatnonzero(rows.good)
     )
-    examples = records.payloads_of(*arrays.unpack(framed)) if len(framed) else []
     starts = range(0, len(examples), scoring.card.batch_rows)
     outputs = [serve(examples=tf.constant(examples[start : start + scoring.card.batch_rows])) for start in starts]
     columns = []
