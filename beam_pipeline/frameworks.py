@@ -12,19 +12,28 @@ _LEGACY_KERAS = "TF_USE_LEGACY_KERAS"
 
 @contextlib.contextmanager
 def _hushed() -> Iterator[None]:
-    """Drops what native code prints as it loads, before any log level applies, and pauses garbage collection."""
-    saved, collecting = os.dup(2), gc.isenabled()
-    gc.disable()
+    """Drops what native code prints as it loads, before any log level applies."""
+    saved = os.dup(2)
     try:
         if os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3") == "3":
             with open(os.devnull, "wb") as sink:
                 os.dup2(sink.fileno(), 2)
-        yield
+        with collecting_seldom():
+            yield
     finally:
         os.dup2(saved, 2)
         os.close(saved)
-        if collecting:
-            gc.enable()
+
+
+@contextlib.contextmanager
+def collecting_seldom() -> Iterator[None]:
+    """TensorFlow and Beam hold a million objects, which Python would walk again for every few that a job makes."""
+    thresholds = gc.get_threshold()
+    gc.set_threshold(200_000, 20, 100)
+    try:
+        yield
+    finally:
+        gc.set_threshold(*thresholds)
 
 
 def import_tensorflow() -> None:

@@ -21,7 +21,7 @@ _LENGTH = struct.Struct("<Q")
 _LIST_FIELD = {"bytes": 1, "float": 2, "int64": 3}
 _EMPTY, _TAIL = 0, 1  # The first two pieces of every block.
 _ABSENT = -1
-_SLICE_BYTES = 1 << 20
+_SLICE_BYTES = 2 << 20
 
 
 def masked(checksums: np.ndarray) -> np.ndarray:
@@ -194,7 +194,7 @@ def frame(payloads: pa.Array) -> pa.Array:
     return Framer(pieces, indices, lengths, opens_example=False).framed(rows)
 
 
-def payloads_of(data: np.ndarray | bytes, offsets: np.ndarray) -> list[bytes]:
+def payloads_of(data: np.ndarray | bytes | memoryview, offsets: np.ndarray) -> list[bytes]:
     """Returns what the framed records between the offsets hold."""
     bounds = np.stack([offsets[:-1] + HEAD_BYTES, offsets[1:] - TAIL_BYTES], 1).ravel()
     # Every other slot is the framing between two payloads, and is marked null so that it is not copied.
@@ -203,7 +203,7 @@ def payloads_of(data: np.ndarray | bytes, offsets: np.ndarray) -> list[bytes]:
     return list(arrays.numpy(slots)[::2].tolist())
 
 
-def offsets_in(data: bytes) -> np.ndarray:
+def offsets_in(data: bytes | memoryview) -> np.ndarray:
     """Returns where each whole record starts, and the last one ends."""
     offsets, end, last, unpack = [], 0, len(data) - _LENGTH.size, _LENGTH.unpack_from
     while end <= last:

@@ -9,7 +9,7 @@ from beam_pipeline.errors import Error, listed
 from beam_pipeline.folder.manifest import METRICS, REPORT, SAVED_MODEL, SIGNATURE, ModelCard
 from beam_pipeline.folder.staging import Staging, stage
 from beam_pipeline.folder.training import Training, training_options
-from beam_pipeline.frameworks import import_tensorflow
+from beam_pipeline.frameworks import collecting_seldom, import_tensorflow
 from trainer.checkpoints import Checkpoint, State
 from trainer.data import Data, Folders
 
@@ -19,6 +19,7 @@ _ENTRIES = (SAVED_MODEL, SIGNATURE, METRICS, REPORT, "model.keras", "code")
 _FREE = {"epochs", "max_steps", "patience", "strategy", "xla"}
 
 
+@collecting_seldom()
 def train(
     out: Folders,
     model_dir: files.PathLike,

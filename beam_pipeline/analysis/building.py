@@ -35,10 +35,7 @@ class Builder:
         for kind_type, group in groups.items():
             for bound, tensors in zip(group, kind_type.transform_all(group, self), strict=True):
                 self._outputs |= dict(zip(self._analysis.names[bound.name], tensors, strict=True))
-        return {
-            name: tf.ensure_shape(self._outputs[name], [None, *own.shape])
-            for name, own in self._analysis.tensors.items()
-        }
+        return graph.shaped(self._outputs, self._analysis.tensors)
 
     def ids(self, names: Sequence[str], tokens: tf.Tensor) -> tf.Tensor:
         return self._table.find([self._analysis.slots[name] for name in names], tokens)

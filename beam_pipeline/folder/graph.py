@@ -52,8 +52,14 @@ def encoded(values: tf.Tensor, storage: Storage) -> tf.Tensor:
 
 def apply(graph: Any, raw: Tensors, tensors: Mapping[str, Tensor]) -> Tensors:
     """Runs a loaded graph on a batch of every stored column."""
-    outputs = graph.transform_fn(*tf.nest.flatten(raw, expand_composites=True))
-    return {name: tf.ensure_shape(outputs[name], [None, *tensor.shape]) for name, tensor in tensors.items()}
+    return shaped(graph.transform_fn(*tf.nest.flatten(raw, expand_composites=True)), tensors)
+
+
+def shaped(outputs: Tensors, tensors: Mapping[str, Tensor]) -> Tensors:
+    """Returns the described outputs, having told TensorFlow their shapes."""
+    for name, tensor in tensors.items():
+        outputs[name].set_shape([None, *tensor.shape])
+    return {name: outputs[name] for name in tensors}
 
 
 def _packing(tensors: Mapping[str, Tensor]) -> dict[str, dict[str, int]]:

@@ -26,7 +26,7 @@ _REASONS = 20
 _RARE_SHARE = 0.02
 
 
-def assemble(saved: tuple[str, Mapping[str, str]] | None, tally: Tally, plan: Plan) -> Manifest:
+def assemble(tally: Tally, saved: tuple[str, Mapping[str, str]] | None, plan: Plan) -> Manifest:
     """`saved` is what `Analyze` gave, unless the plan reuses a graph."""
     with plan.staging.guard():
         layout, new = plan.layout, plan.staging.new

@@ -69,6 +69,8 @@ class _Spill(beam.DoFn):
 
 
 def _tasks(_: None, spilled: Sequence[File]) -> Iterator[tasks.Task]:
+    if not spilled:
+        raise Error("the PCollection has no rows, so the split 'train' is empty.")
     ordered = sorted(spilled, key=lambda file: file.path)
     sources = [dataclasses.replace(file, index=index, salt=index) for index, file in enumerate(ordered)]
     return tasks.batched(map(Part, sources), tasks.task_bytes(sources))

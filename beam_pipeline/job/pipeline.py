@@ -57,7 +57,7 @@ def _publish(manifest: Manifest, materialized: Sequence[tuple[str, Sequence[Shar
 
 
 class Mill(beam.PTransform):
-    """Takes tasks, and gives the path of the data folder once it is whole."""
+    """Takes one task or more, and gives the path of the data folder once it is whole."""
 
     def __init__(self, plan: Plan) -> None:
         super().__init__()
@@ -68,11 +68,11 @@ class Mill(beam.PTransform):
         tally = (
             tasks
             | "ReadTypeAndWrite" >> beam.Map(mill, plan)
-            | "AddTallies" >> beam.CombineGlobally(_AddTallies(plan))
+            | "AddTallies" >> beam.CombineGlobally(_AddTallies(plan)).without_defaults()
             | "CheckRows" >> beam.Map(_checked, plan)
         )
         saved = tasks.pipeline | "Reuse" >> beam.Create([None]) if plan.reused else tally | Analyze(plan)
-        manifest = saved | "Assemble" >> beam.Map(assemble, AsSingleton(tally), plan)
+        manifest = tally | "Assemble" >> beam.Map(assemble, AsSingleton(saved), plan)
         materialized = []
         if plan.materialize:
             materialized = AsList(

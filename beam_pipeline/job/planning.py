@@ -16,7 +16,7 @@ _STRETCHES_AT_ONCE = 8
 
 def _stretches(file: File, reader: Reader, scratch: Scratch) -> Iterator[list[Part]]:
     with scratch.guard():
-        stretches = reader.source(file).ranges(file)
+        stretches = reader.source(file).ranges(file) or [Part(file)]
     for start in range(0, len(stretches), _STRETCHES_AT_ONCE):
         yield stretches[start : start + _STRETCHES_AT_ONCE]
 
@@ -30,7 +30,7 @@ def _survey(stretches: Sequence[Part], reader: Reader, scratch: Scratch) -> tupl
 def _tasks(surveyed: tuple[int, Iterable[tuple[Part, list[Any]]]], reader: Reader, size: int) -> Iterator[Task]:
     ordered = sorted(surveyed[1], key=lambda pair: pair[0].start)
     parts = reader.source(ordered[0][0].file).parts([survey for _, surveys in ordered for survey in surveys])
-    return tasks.batched(parts, size)
+    return tasks.batched(parts or [Part(ordered[0][0].file)], size)
 
 
 class PlanTasks(beam.PTransform):

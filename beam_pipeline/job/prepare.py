@@ -11,7 +11,7 @@ from beam_pipeline.errors import Error
 from beam_pipeline.folder.code import Code
 from beam_pipeline.folder.manifest import REPORT, RUNS, UNFINISHED, Manifest
 from beam_pipeline.folder.staging import Staging, stage
-from beam_pipeline.frameworks import import_transform
+from beam_pipeline.frameworks import collecting_seldom, import_transform
 from beam_pipeline.job import reuse, tasks
 from beam_pipeline.job.flags import Flags
 from beam_pipeline.job.inputs import sources_of
@@ -35,6 +35,7 @@ ENTRIES = (
 )
 
 
+@collecting_seldom()
 def prepare(
     spec: SpecLike,
     out: files.PathLike,

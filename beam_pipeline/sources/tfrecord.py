@@ -51,16 +51,22 @@ def _damaged(file: File, row: int) -> Error:
     return Error(f"{file}, record {row + 1}: the checksum is wrong. The file is damaged, or is not a TFRecord file.")
 
 
-def _chunks(part: Part, block_bytes: int) -> Iterator[tuple[bytes, np.ndarray, int]]:
+def _extended(rest: bytes, stream: pa.NativeFile, size: int) -> memoryview | None:
+    """Returns `rest` and up to `size` more bytes, read in place into memory that Arrow recycles; None at the end."""
+    data = memoryview(pa.allocate_buffer(len(rest) + size)).cast("B")
+    data[: len(rest)] = rest
+    return data[: len(rest) + count] if (count := stream.readinto(data[len(rest) :])) else None
+
+
+def _chunks(part: Part, block_bytes: int) -> Iterator[tuple[memoryview, np.ndarray, int]]:
     """Yields bytes, the offsets of the whole records in them, and the number of the first of those."""
     rest, row, size = b"", part.first_row, part.size if part.end else block_bytes
     with open_part(part) as stream:
-        while more := stream.read(max(size, len(rest))):
-            data = rest + more
+        while data := _extended(rest, stream, max(size, len(rest))):
             offsets = records.offsets_in(data)
             if len(offsets) > 1:
                 yield data, offsets, row
-            rest, row = data[offsets[-1] :], row + len(offsets) - 1
+            rest, row = bytes(data[offsets[-1] :]), row + len(offsets) - 1
             if len(rest) >= records.HEAD_BYTES:
                 if records.checksums([rest[:8]]).astype("<u4").tobytes() != rest[8:12]:
                     raise _damaged(part.file, row)
