@@ -170,6 +170,19 @@ def test_r12_absent_features(read, tmp_path):
         read_cells(tmp_path, {"nn": "number"})
 
 
+def test_sequence_examples(tmp_path):
+    steps = {"feature": [{"float_list": {"value": step}} for step in ([1, 2], [3, 4], [5, 6])]}
+    context = {"feature": {"who": {"bytes_list": {"value": [b"ann"]}}}}
+    with tf.io.TFRecordWriter(str(tmp_path / "a.tfrecord")) as writer:
+        writer.write(
+            tf.train.SequenceExample(context=context, feature_lists={"feature_list": {"at": steps}}).SerializeToString()
+        )
+    assert read_cells(tmp_path, {"who": "category", "at": "sequence"}) == (
+        {"who": ["ann"], "at": [[1, 2, 3, 4, 5, 6]]},
+        [],
+    )
+
+
 def test_r14_bytes_of_the_wrong_length(read):
     content = pd.DataFrame({"v": [bytes(16), bytes(8)]}).to_parquet()
     columns, (reject,) = read(content, {"v": {"kind": "vector", "size": 2, "packed": "float32"}}, "a.parquet")

@@ -177,3 +177,15 @@ def test_predict_replaces_nothing_unasked_or_in_part(to_score, tmp_path):
         invoke("predict", model, tmp_path / "cut.csv", "--out", tmp_path / "old.csv", "--overwrite")
     assert (tmp_path / "old.csv").read_text() == "precious"
     assert sorted(path.name for path in tmp_path.iterdir()) == ["cut.csv", "in.csv", "old.csv"]
+
+
+def test_a_file_with_no_header_may_lack_its_label(tmp_path):
+    write(tmp_path, {"a.csv": "1,yes,a\n2,no,b\n", "bare.csv": "1,a\n2,b\n", "headed.csv": "t,x\na,1\nb,2\n"})
+    source = {"path": tmp_path / "a.csv", "columns": ["x", "y", "t"]}
+    spec = {"source": source, "features": {"x": "number", "t": "category"}, "labels": {"y": "boolean"}, **ALL_TRAIN}
+    recordmill.prepare(spec, tmp_path / "data")
+    recordmill.train(tmp_path / "data", tmp_path / "model", max_steps=1)
+    whole, *others = (
+        recordmill.predict(tmp_path / "model", tmp_path / f"{name}.csv") for name in ("a", "bare", "headed")
+    )
+    assert whole.error.isna().all() and all(whole.equals(other) for other in others)

@@ -1,5 +1,6 @@
 """The Beam steps that turn files into tasks. `prepare` and `predict` share them."""
 
+import dataclasses
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
@@ -42,17 +43,18 @@ class PlanTasks(beam.PTransform):
 
     def expand(self, pipeline: beam.pvalue.PBegin) -> beam.PCollection:
         size = tasks.task_bytes(self._sources)
+        reader = dataclasses.replace(self._reader, block_bytes=min(size, self._reader.block_bytes))
         whole = list(tasks.batched((Part(file) for file in self._sources if file.size <= size), size))
         if not (large := [file for file in self._sources if file.size > size]):
             return pipeline | "SmallFiles" >> beam.Create(whole)
         cut = (
             pipeline
             | "LargeFiles" >> beam.Create(large)
-            | "Stretches" >> beam.FlatMap(_stretches, self._reader, self._scratch)
+            | "Stretches" >> beam.FlatMap(_stretches, reader, self._scratch)
             | "DealStretches" >> beam.Reshuffle()
-            | "Survey" >> beam.Map(_survey, self._reader, self._scratch)
+            | "Survey" >> beam.Map(_survey, reader, self._scratch)
             | "GatherSurveys" >> beam.GroupByKey()
-            | "Cut" >> beam.FlatMap(_tasks, self._reader, size)
+            | "Cut" >> beam.FlatMap(_tasks, reader, size)
         )
         small = pipeline | "SmallFiles" >> beam.Create(whole, reshuffle=False)
         return (small, cut) | beam.Flatten() | "DealTasks" >> beam.Reshuffle()

@@ -37,6 +37,10 @@ _POLL_SECONDS = 0.2
 logging.getLogger(fn_runner.__name__).addFilter(lambda record: "direct_num_workers is not" not in str(record.msg))
 
 
+# It also logs the traceback of a user's error, which the launcher will raise as a few lines.
+logging.getLogger("apache_beam.runners.common").addFilter(lambda record: not isinstance(record.msg, Error))
+
+
 def _options(flags: Flags) -> PipelineOptions:
     try:
         with contextlib.redirect_stderr(io.StringIO()) as complaint:

@@ -17,7 +17,7 @@ _MISQUOTED = "text follows a closing quote; if quotes are plain text in this fil
 
 class Delimited(TextSource):
     def dialect(self, file: File) -> Dialect:
-        return decide_dialect(file, self.options, self.wanted.names)
+        return decide_dialect(file, self.options, self.wanted)
 
     def parse(self, rows: Rows, part: Part) -> pa.Table:
         dialect: Dialect = part.plan

@@ -3,12 +3,11 @@
 import collections
 import csv
 import itertools
-from collections.abc import Collection
 from typing import NamedTuple
 
 from beam_pipeline import limits
 from beam_pipeline.sources.base import File, Part, open_part
-from beam_pipeline.sources.columns import fold
+from beam_pipeline.sources.columns import Wanted, fold
 from beam_pipeline.sources.lines import Rows, Syntax, whole_lines
 from beam_pipeline.sources.options import SourceOptions
 from beam_pipeline.sources.text_files import Dialect, bom_bytes, check_utf8, too_long
@@ -26,18 +25,20 @@ class _Row(NamedTuple):
     next_line: int
 
 
-def decide_dialect(file: File, options: SourceOptions, wanted: Collection[str]) -> Dialect:
+def decide_dialect(file: File, options: SourceOptions, wanted: Wanted) -> Dialect:
     head = _head(file, options)
     lines = head[bom_bytes(head) :].splitlines(keepends=True)[: options.skip_rows]
     skipped = bom_bytes(head) + sum(map(len, lines))
-    folded = {fold(name) for name in wanted}
+    folded = {fold(name) for name in wanted.names}
     best: tuple[tuple[float, ...], Dialect] | None = None
     for delimiter in options.delimiter or sorted(_DELIMITERS, key=lambda mark: mark != "\t" or ".tsv" not in file.path):
         syntax = Syntax(delimiter, "" if options.quote == "none" else options.quote)
         rows = _first_rows(head[skipped:], syntax, skipped, len(lines) + 1)
         if not rows:
             return Dialect(syntax, tuple(options.columns or ()), skipped, len(lines) + 1)
-        found = _named(rows, syntax, options.columns) if options.columns else _headed(rows, syntax, folded)
+        found = (
+            _named(rows, syntax, options.columns, wanted.optional) if options.columns else _headed(rows, syntax, folded)
+        )
         if best is None or found[0] > best[0]:
             best = found
         if len(folded) > 1 and folded <= set(map(fold, found[1].names)) and not options.columns:
@@ -102,14 +103,17 @@ def _fitted(names: list[str], rows: list[_Row]) -> tuple[str, ...]:
     return (*names[:named], *[""] * (width - named))
 
 
-def _named(rows: list[_Row], syntax: Syntax, names: list[str]) -> tuple[tuple[float, ...], Dialect]:
-    """Rates a separator for a file whose column names the spec gives."""
-    fitted = _fitted(names, rows)
-    score = (sum(len(row.cells) == len(fitted) for row in rows) / len(rows), _usual_width(rows)[0])
-    first = rows[0]
-    if [fold(cell) for cell in first.cells[: len(names)]] == [fold(name) for name in names]:
-        return score, Dialect(syntax, fitted, first.next_offset, first.next_line)
-    return score, Dialect(syntax, fitted, first.offset, first.line)
+def _named(
+    rows: list[_Row], syntax: Syntax, names: list[str], optional: frozenset[str]
+) -> tuple[tuple[float, ...], Dialect]:
+    """Rates a separator for a file whose column names the spec gives. One to predict on may lack the labels."""
+    first, width = rows[0], _usual_width(rows)[0]
+    required = [name for name in names if name not in optional]
+    header = [cell.strip() for cell in first.cells]
+    is_header = {fold(name) for name in required or names} <= set(map(fold, header))
+    fitted = _fitted(header if is_header else required if width == len(required) else names, rows)
+    score = (sum(len(row.cells) == len(fitted) for row in rows) / len(rows), width)
+    return score, Dialect(syntax, fitted, *(first[3:] if is_header else first[1:3]))
 
 
 def _headed(rows: list[_Row], syntax: Syntax, wanted: set[str]) -> tuple[tuple[float, ...], Dialect]:

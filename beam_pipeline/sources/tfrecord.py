@@ -11,7 +11,7 @@ from beam_pipeline.errors import Error
 from beam_pipeline.sources.base import File, Part, Source, block, can_be_cut, open_part
 
 _LENGTH = struct.Struct("<Q")
-_FEATURE_LISTS = "\0feature_lists"
+_FEATURE_LISTS = "\x01feature_lists"  # No feature has this name.
 
 
 class TFRecord(Source):
