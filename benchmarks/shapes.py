@@ -20,6 +20,9 @@ import pyarrow.parquet
 from timing import fresh, header, prepare, python, row
 
 import recordmill
+from beam_pipeline import arrays, records
+from beam_pipeline.folder.manifest import Storage
+from beam_pipeline.sources.frames import from_series
 
 rng = np.random.default_rng(1)
 WORDS = np.array(["".join(rng.choice(list("etaoinshrdlué"), rng.integers(2, 9))) for _ in range(30_000)], object)
@@ -67,6 +70,12 @@ def save(frame: pd.DataFrame, path: Path) -> None:
         pyarrow.parquet.write_table(pa.table(frame), path, 100_000)
     elif path.suffix == ".jsonl":
         frame.to_json(path, orient="records", lines=True)
+    elif path.suffix == ".tfrecord":
+        storages = {"f": Storage(type="float32"), "i": Storage(type="float32"), "b": Storage(type="boolean")}
+        columns = {
+            name: (from_series(own), storages.get(own.dtype.kind, Storage(type="text"))) for name, own in frame.items()
+        }
+        path.write_bytes(arrays.unpack(records.examples(columns).framed(np.arange(len(frame))))[0])
     elif path.suffix == ".gz":
         with gzip.open(path, "wb", 1) as file:
             pyarrow.csv.write_csv(pa.table(frame), file)
@@ -117,6 +126,7 @@ CASES = {
     "gzip": (2_000_000, orders, "a.csv.gz", {"features": ORDERS}),
     "Parquet": (2_000_000, orders, "a.parquet", {"features": ORDERS}),
     "JSON Lines": (2_000_000, orders, "a.jsonl", {"features": ORDERS}),
+    "TFRecord": (2_000_000, orders, "a.tfrecord", {"features": ORDERS}),
     "DataFrame": (2_000_000, orders, None, {"features": ORDERS}),
     "files of ten rows": (100_000, orders, "tiny", {"features": ORDERS}),
     "steps": (2_000_000, orders, "a.csv", {"features": ORDERS | {"total": "number"}, "steps": ["code.py:derive"]}),

@@ -201,6 +201,10 @@ def test_r17_paths(read, tmp_path):
         read_cells(tmp_path / "*.tsv", {"v": "number"})
 
 
+def test_negatives_as_accountants_write_them(read):
+    assert column(read, ["(2.5)", "3-", "−4", "(-1)", "-"], "number")[0] == [-2.5, -3, -4]
+
+
 def test_infinity_is_rejected(read):
     assert column(read, ["inf", "1", "1e999"], "number")[0] == [1]
 

@@ -110,6 +110,7 @@ def test_read_gives_exact_values_and_nulls(small):
     assert rows.when[0] == pd.Timestamp("2024-02-29 22:30Z")
     assert rows.iloc[1].isna()[["gap", "none"]].all()
     assert rows.animal.tolist() == ["bee", "owl", "bee"]
+    assert rows.marks.tolist() == [["a", "c", "a"], [], ["b"]]
 
 
 def test_s4_classes_do_not_move_with_their_counts(tmp_path):
@@ -202,6 +203,12 @@ def test_too_many_rejects_fail_with_their_reasons(tmp_path):
         recordmill.prepare(spec, tmp_path / "out")
     with fails("every row of", "b.csv"):
         recordmill.prepare(spec | {"source": tmp_path / "*.csv", "max_rejected": 0.5}, tmp_path / "out")
+
+
+def test_a_large_file_of_bad_rows_fails_early(tmp_path):
+    write(tmp_path, {"a.csv": "x\n" + f"{'oops' * 50}\n" * 100_000})
+    with pytest.raises(recordmill.Error, match=r"^\d\d?,\d{3} rows in a row were rejected"):
+        recordmill.prepare({"source": tmp_path / "a.csv", "features": {"x": "number"}}, tmp_path / "out")
 
 
 def test_float32_that_the_sample_allowed_is_checked_on_every_row(tmp_path):

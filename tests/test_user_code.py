@@ -142,7 +142,7 @@ def test_python_map_gives_shapes_that_keras_accepts():
     model = keras.Sequential([keras.layers.Dense(1)])
     model.compile("sgd", "mse")
     assert np.isfinite(
-        model.fit(mapped.map(lambda row: (row["pair"], row["y"])).batch(2), verbose=0).history["loss"][0]
+        model.fit(mapped.map(lambda row: (row["pair"], row["y"])).batch(2), verbose=0, shuffle=False).history["loss"][0]
     )
 
 

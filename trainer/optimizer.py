@@ -10,6 +10,7 @@ import tensorflow as tf
 
 _BETA_1, _BETA_2, _EPSILON = 0.9, 0.99, 1e-7
 _WARM_UP_STEPS = 20
+_WIDEST_INPUT = 512  # Adam moves each weight alike, so past this a layer needs a lower rate to move as far.
 _TABLE_RATE = 50.0  # As a multiple of Adam's.
 _TABLE_START = 0.1  # Against the squared gradients of single rows, so that a rare id moves little.
 
@@ -55,7 +56,7 @@ def _adam(
         v=square.handle,
         beta1_power=_BETA_1**step,
         beta2_power=_BETA_2**step,
-        lr=rate,
+        lr=rate * min(1.0, _WIDEST_INPUT / weight.shape[0]) if weight.shape.rank == 2 else rate,
         beta1=_BETA_1,
         beta2=_BETA_2,
         epsilon=_EPSILON,

@@ -23,6 +23,11 @@ def _reads(values: pa.Array, mark: str) -> np.ndarray:
     return arrays.mask(pc.match_substring_regex(values, _pattern(mark)))
 
 
+def _tidied(values: pa.Array) -> pa.Array:
+    """Trims cells, and puts the sign first in negatives as accountants write them: (12) and 12-."""
+    return pc.replace_substring_regex(cells.trimmed(values), r"^\((.+)\)$|^(.+)-$", r"-\1\2")
+
+
 def _holds(values: pa.Array, mark: str) -> bool:
     return bool((arrays.unpack(values)[0] == ord(mark)).any())
 
@@ -31,7 +36,7 @@ def evidence(values: pa.Array) -> tuple[dict[str, int], dict[str, str]]:
     """Returns, per mark, how many cells read with it alone, and a cell like 1,234 that reads both ways."""
     if not _holds(values, ".") and not _holds(values, ","):
         return {".": 0, ",": 0}, {}
-    values = cells.trimmed(values)
+    values = _tidied(values)
     dot, comma = _reads(values, "."), _reads(values, ",")
     either = values.filter(dot & comma)
     doubtful = {mark: either.filter(pc.match_substring(either, mark))[:1].to_pylist() for mark in _OTHER}
@@ -45,7 +50,7 @@ def parse(values: pa.Array, faults: Faults, mark: str | None = ".", is_stated: b
         with contextlib.suppress(pa.ArrowInvalid):
             return (pc.replace_substring(values, ",", ".") if mark == "," else values).cast(pa.float64())
     encoded = values.dictionary_encode()
-    distinct, inner = cells.trimmed(encoded.dictionary), Faults()
+    distinct, inner = _tidied(encoded.dictionary), Faults()
     point = mark or "."
     good = _reads(distinct, point)
     if mark is None:

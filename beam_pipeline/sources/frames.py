@@ -89,13 +89,15 @@ def from_series(series: pd.Series) -> pa.Array:
 
 
 def to_frame(columns: Mapping[str, pa.Array]) -> pd.DataFrame:
-    """Converts to pandas, keeping integers and booleans exact where some are missing."""
-    return pd.DataFrame(
-        {
-            name: values.to_pandas(types_mapper=_NULLABLE.get if values.null_count else None)
-            for name, values in columns.items()
-        }
-    )
+    """Converts to pandas, keeping integers and booleans exact where some are missing. Sets become lists."""
+    return pd.DataFrame({name: _to_series(values) for name, values in columns.items()})
+
+
+def _to_series(values: pa.Array) -> pd.Series:
+    series = values.to_pandas(types_mapper=_NULLABLE.get if values.null_count else None)
+    if arrays.is_list(values.type) and arrays.is_text(values.type.value_type):
+        return pd.Series([None if tokens is None else tokens.tolist() for tokens in series], dtype=object)
+    return series
 
 
 def to_table(data: object, wanted: Wanted) -> pa.Table:
