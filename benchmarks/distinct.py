@@ -21,7 +21,7 @@ watch("_summed", lambda batches: sum(map(len, batches)))
 watch("merged", lambda one, other, _: len(one.tokens) + len(other.tokens))
 spec = {"source": sys.argv[1], "features": {"token": "category"}, "split": {"train": 1}}
 manifest = recordmill.prepare(spec, sys.argv[2])
-assert "of 20,000,000 distinct" in manifest.notes[0], manifest.notes
+assert "of 20,000,000 distinct" in manifest.notes[-1], manifest.notes
 print(*most.values())
 """
 

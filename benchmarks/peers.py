@@ -40,7 +40,8 @@ def compare_prepare() -> None:
 def compare_load() -> None:
     header("`load`, clicks, shuffled, batch 256", "Rows a second", "Stock tf.data", "Ratio", "Target")
     folder = workload("clicks", 1_000_000)
-    python("peer_transform.py", "clicks", folder, fresh("peer"), "tuned", 2)
+    if not (WORK / "peer" / "transform_fn").exists():
+        python("peer_transform.py", "clicks", folder, fresh("peer"), "tuned", 2)
     for title, flags, target in (("graph applied", [], 2), ("after `--materialize`", ["--materialize"], 5)):
         prepare(folder, *flags)
         ours, theirs = int(python("-c", LOAD, WORK / "out").output), int(python("peer_input.py", WORK / "peer").output)

@@ -10,6 +10,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 
 from beam_pipeline import arrays, files
@@ -21,7 +22,7 @@ from beam_pipeline.kinds.base import Hints
 from beam_pipeline.options import check
 from beam_pipeline.sources import frames
 from beam_pipeline.sources.base import FAULT, ORIGIN, File
-from beam_pipeline.sources.columns import Wanted, descend, fold, leaves
+from beam_pipeline.sources.columns import Wanted, descend, leaves
 from beam_pipeline.sources.listing import list_files
 from beam_pipeline.sources.options import SourceOptions
 from beam_pipeline.sources.reader import Reader, ReadLog
@@ -91,9 +92,8 @@ class Draft:
             lines += [(f"{title}:", "")] if guesses else []
             for name, guess in guesses.items():
                 if guess.use != "keep":
-                    lines.append(
-                        (f"  {'# ' * (guess.use == 'drop')}{_yaml(name)}: {_yaml(_short(guess.options))}", guess.why)
-                    )
+                    mark = "# " if guess.use == "drop" else ""
+                    lines.append((f"  {mark}{_yaml(name)}: {_yaml(_short(guess.options))}", guess.why))
         width = min(48, max(len(line) for line, why in lines if why))
         body = "".join(f"{line:{width}}  # {why}\n" if why else f"{line}\n" for line, why in lines)
         return f"# Drafted from a sample of {self.rows:,} rows. Each comment says why; change what is wrong.\n{body}"
@@ -130,25 +130,21 @@ def draft(data: object, labels: Sequence[str], source: Mapping[str, Any]) -> Dra
             sources = list_files(options)
         else:
             table = frames.to_table(data, Wanted(others=True))
-            sources = [
-                frames.spill(
-                    table.take(list(range(0, len(table), 1 + len(table) // _FRAME_ROWS)) or pa.array([], "int64")),
-                    f"{folder}/data",
-                )
-            ]
+            spread = np.arange(0, len(table), 1 + len(table) // _FRAME_ROWS)
+            sources = [frames.spill(table.take(spread), f"{folder}/data")]
         samples, rows, faulty = _sample(options, sources, labels)
     hints = Hints([files.parent(sources[0].path), os.getcwd()], options.decimal)
     evidence = [numerals.evidence(own[:1000])[0] for own in samples.values() if own.type == pa.string()]
     hints = dataclasses.replace(hints, has_decimal_commas=any(own[","] > max(own["."], rows // 20) for own in evidence))
     targets = {name: Guesser(name, samples[name], hints).label() for name in labels}
     columns = {name: Guesser(name, own, hints).feature() for name, own in samples.items() if name not in labels}
-    for name, guess in columns.items():
-        for label, target in targets.items():
+    for label, target in targets.items():
+        for name, guess in columns.items():
             is_aligned = len(samples[name]) == len(samples[label])
             if guess.use == "feature" and (label.startswith(f"{name}.") or (is_aligned and gives_away(guess, target))):
                 guess.use, guess.why = "drop", f"it gives {label!r} away"
-            if guess.use == "keep" and fold(name) in ("error", f"{label}_score"):
-                guess.use, guess.options = "drop", {"kind": "category"}
+            elif guess.use == "keep" and name in ("error", f"{label}_score"):
+                columns[name] = Guess({"kind": "category"}, "an id, under a name that predictions use", "drop")
     if not any(guess.use == "feature" for guess in columns.values()):
         reasons = "; ".join(f"{name!r}: {guess.why}" for name, guess in list(columns.items())[:5])
         raise Error(f"no column is fit to be a feature. {reasons}")

@@ -22,6 +22,8 @@ _MARKER = re.compile(r"[?*.\-–—_#]+|(?i:unknown|missing|n\.a\.|not available
 _SENTINELS = (-999, -9999, -99999)
 _ID_NAME = re.compile(r"(?i:(^|[\W_])(id|uuid|guid|key|index))$|[a-z]I[Dd]$|^Unnamed: \d+$")
 _CODE_NAME = re.compile(r"(?i:(^|[\W_])(zip|zipcode|postcode|code))$")
+_MANY_NUMBERS = r"^[\[(]?\s*([-+]?\d*\.?\d+([eE][-+]?\d+)?\.?[\s,;]+){2,}[-+.\deE]+\s*[\])]?$"
+_DATE = r"\d[-/. ]+\w+[-/., ]+\d|[A-Za-z]{3} \d+,? \d{4}"
 _IMAGE_STARTS = (b"\xff\xd8\xff", b"\x89PNG", b"GIF8", b"RIFF")
 _FEWEST_ROWS, _CLASSES = 20, 20
 
@@ -123,9 +125,7 @@ class Guesser:
                 return None
         elif arrays.is_bytes(self._sample.type) and not self._is_text:
             options["packed"] = self._packing()
-        elif self._share(
-            r"^[\[(]?\s*([-+]?\d*\.?\d+([eE][-+]?\d+)?\.?[\s,;]+){2,}[-+.\deE]+\s*[\])]?$"
-        ) < 0.5 or not self._share(r"\d\.\d"):
+        elif self._share(_MANY_NUMBERS) < 0.5 or not self._share(r"\d\.\d"):
             return None
         packed = f", as raw bytes that look like {options['packed']}" if options else ""
         if (guess := self._try("vector", "", **options)) and guess.values is not None:
@@ -153,12 +153,8 @@ class Guesser:
         guess = self._try("number", "numbers", **markers)
         if not guess and (doubtful := numerals.evidence(self._text)[1]):
             mark = "," if self._hints.has_decimal_commas else "."
-            guess = self._try(
-                "number",
-                f"numbers; check that {mark!r} is the decimal mark in {doubtful.popitem()[1]}",
-                decimal=mark,
-                **markers,
-            )
+            why = f"numbers; check that {mark!r} is the decimal mark in {doubtful.popitem()[1]}"
+            guess = self._try("number", why, decimal=mark, **markers)
         if not guess or guess.values is None:
             return None
         values = np.unique(arrays.numpy(guess.values.drop_null()))
@@ -172,7 +168,7 @@ class Guesser:
     def _datetime(self) -> Guess | None:
         if pa.types.is_temporal(self._sample.type):
             return self._try("datetime", "dates or times")
-        if self._share(r"\d[-/. ]+\w+[-/., ]+\d|[A-Za-z]{3} \d+,? \d{4}") < 0.5 or self._share(".{45}"):
+        if self._share(_DATE) < 0.5 or self._share(".{45}"):
             return None
         if guess := self._try("datetime", "dates or times", **self._markers()):
             return guess
@@ -195,18 +191,14 @@ class Guesser:
         words = pc.mean(pc.count_substring(self._text, " ")).as_py() + 1
         is_unspaced = self._share(r"[\p{Han}\p{Hiragana}\p{Thai}]{6}") > 0.5
         is_varied = len(self._counts.tokens) > min(0.2 * self._filled, 1000)
-        return (
-            self._try("text", f"free text of about {words:.0f} words")
-            if (words >= 2.5 or is_unspaced) and is_varied
-            else None
-        )
+        is_text = (words >= 2.5 or is_unspaced) and is_varied
+        return self._try("text", f"free text of about {words:.0f} words") if is_text else None
 
     def _category(self) -> Guess | None:
         markers = [own for own in self._markers().get("missing", ()) if not own.isalpha()]
         markers += [own for own in ("NA", "N/A", "n/a", "NULL", "null", "NaN") if pa.scalar(own) in self._counts.tokens]
-        return self._try(
-            "category", f"{len(self._counts.tokens):,} distinct values", **({"missing": markers} if markers else {})
-        )
+        options = {"missing": markers} if markers else {}
+        return self._try("category", f"{len(self._counts.tokens):,} distinct values", **options)
 
     def _why_an_id(self, guess: Guess) -> str:
         kind, distinct = guess.options["kind"], len(self._counts.tokens)

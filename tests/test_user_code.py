@@ -157,3 +157,18 @@ def test_python_map_never_truncates_a_later_result():
     mapped = recordmill.python_map(tf.data.Dataset.range(2), lambda n: {"half": n / 2 if n else 0})
     with pytest.raises(tf.errors.OpError, match="does not fit int64"):
         list(mapped)
+
+
+def test_python_map_with_sparse_input_and_sizes_that_vary():
+    sparse = tf.data.Dataset.range(1, 4).map(lambda n: {"ids": tf.sparse.from_dense(tf.range(1, n + 1))})
+    mapped = recordmill.python_map(
+        sparse, lambda row: {"twice": np.repeat(row["ids"], 2), "ends": [0.5, row["ids"][-1]]}
+    )
+    assert {name: spec.shape.as_list() for name, spec in mapped.element_spec.items()} == {"twice": [None], "ends": [2]}
+    assert [len(row["twice"]) for row in mapped] == [2, 4, 6]
+
+
+def test_a_sequence_of_single_steps_trains(tmp_path):
+    spec = {"features": {"s": {"kind": "sequence", "length": 1}}, "labels": {"y": "number"}, **ALL_TRAIN}
+    recordmill.prepare(spec, tmp_path / "data", pd.DataFrame({"s": [[1.0], [2.0, 3.0]], "y": [1, 2]}))
+    assert recordmill.train(tmp_path / "data", tmp_path / "model", max_steps=100)["train"]["y"]["r2"] > 0.5

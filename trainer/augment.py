@@ -12,7 +12,7 @@ from beam_pipeline.folder.manifest import Column
 from beam_pipeline.folder.training import Augment
 from beam_pipeline.options import FunctionRef
 from trainer.data import Data
-from trainer.python_map import call_python, seeded, to_array, to_python
+from trainer.python_calls import call_python, seeded, to_array, to_python
 
 Change = Callable[[Any, tf.Tensor], Any]  # Of a batch of values, with a seed of two integers.
 _DEFAULT_RATES = {"word_dropout": 0.1, "word_shuffle": 1.0, "image_flip": 0.5}

@@ -12,9 +12,9 @@ import numpy as np
 from keras import layers, ops
 
 from beam_pipeline.folder.manifest import Tensor
+from trainer.schedule import LARGE_ROWS
 
 Vector: TypeAlias = keras.KerasTensor
-LARGE_ROWS = 200_000  # From here on, the rows regularise a model by themselves, and speed counts for more.
 
 
 class Given(NamedTuple):
@@ -28,6 +28,11 @@ def _joined(vectors: Sequence[Vector]) -> Vector:
     return vectors[0] if len(vectors) == 1 else layers.Concatenate()(list(vectors))
 
 
+def _side_by_side(group: Sequence[Given]) -> Vector:
+    """Stacking along the last axis would copy value by value."""
+    return ops.transpose(ops.stack([given.input for given in group]))
+
+
 def _table(rows: int, width: int, spread: float) -> layers.Embedding:
     return layers.Embedding(rows, width, embeddings_initializer=keras.initializers.RandomUniform(-spread, spread))
 
@@ -35,18 +40,15 @@ def _table(rows: int, width: int, spread: float) -> layers.Embedding:
 def _standardised(given: Given) -> Vector:
     if given.tensor.mean is None or given.tensor.std is None:
         return given.input
-    values = (
-        given.input
-        if len(given.input.shape) > 1 and given.input.shape[-1] == len(given.tensor.mean)
-        else ops.expand_dims(given.input, -1)
-    )
+    is_bare = given.tensor.role == "steps" and len(given.tensor.shape) == 1
+    values = ops.expand_dims(given.input, -1) if is_bare else given.input
     layer = layers.Normalization(mean=given.tensor.mean, variance=np.square(given.tensor.std).tolist(), dtype="float32")
     return ops.clip(layer(values), -10, 10)
 
 
 def numbers(group: Sequence[Given], rows: int) -> Vector:
     """Encodes how far each number is through each of its quantile bins, so that a steep response is easy to learn."""
-    affordable = (4096 if rows < LARGE_ROWS else 512) // len(group)
+    affordable = (4096 if rows < LARGE_ROWS else 256) // len(group)
     bins = int(np.clip(min(math.sqrt(rows) / 2, affordable), 4, 96))
     slopes, intercepts = np.zeros((2, len(group), bins), np.float32)
     for index, given in enumerate(group):
@@ -54,7 +56,7 @@ def numbers(group: Sequence[Given], rows: int) -> Vector:
         edges = edges[np.unique(np.linspace(0, len(edges) - 1, bins + 1).round().astype(int))]
         widths = np.maximum(np.diff(edges), 1e-6)
         slopes[index, : len(widths)], intercepts[index, : len(widths)] = 1 / widths, -0.5 - edges[:-1] / widths
-    values = ops.stack([given.input for given in group], 1)
+    values = _side_by_side(group)
     through = ops.clip(ops.expand_dims(values, 2) * slopes + intercepts, -0.5, 0.5)
     width = 8 if len(group) <= 100 else 2
     start = keras.initializers.RandomNormal(stddev=1.0 / math.sqrt(bins))
@@ -68,13 +70,13 @@ def numbers(group: Sequence[Given], rows: int) -> Vector:
 
 
 def flags(group: Sequence[Given], rows: int) -> Vector:
-    return ops.stack([given.input for given in group], 1)
+    return _side_by_side(group)
 
 
 def single_ids(group: Sequence[Given], rows: int) -> Vector:
     """All columns share one table, so a step has one look-up and one update however many there are."""
     sizes = [given.tensor.ids or 1 for given in group]
-    ids = ops.stack([given.input for given in group], 1) + np.cumsum([0, *sizes[:-1]])
+    ids = _side_by_side(group) + np.cumsum([0, *sizes[:-1]])
     return layers.Flatten()(_table(sum(sizes), 16 if len(group) <= 16 else 8, 0.05)(ids))
 
 

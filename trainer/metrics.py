@@ -8,6 +8,7 @@ import numpy as np
 
 from beam_pipeline.folder.manifest import Target
 
+Metrics = dict[str, dict[str, dict[str, float]]]  # By split, label and name.
 _RARE_SHARE = 0.1
 _EVIDENCE = 20  # With this many true rows, a class's own best threshold counts for half against the common one.
 _RESIDUALS = 20_000

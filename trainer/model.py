@@ -16,7 +16,8 @@ from beam_pipeline.folder.manifest import Manifest, Target
 from beam_pipeline.folder.training import Training
 from beam_pipeline.names import unused_name
 from trainer.data import Data
-from trainer.encoders import LARGE_ROWS, encode
+from trainer.encoders import encode
+from trainer.schedule import LARGE_ROWS
 
 _MEMBERS, _WIDTH, _DROPOUT = 8, 128, 0.15
 _ENSEMBLE_INPUTS = 8192  # Over all members, so that a wide table gets fewer.

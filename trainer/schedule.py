@@ -6,6 +6,7 @@ from typing import Self
 
 from beam_pipeline.folder.training import Training
 
+LARGE_ROWS = 200_000  # From here on, the rows regularise a model by themselves, and speed counts for more.
 _RATE, _PATIENCE = 0.004, 5
 _MOST_EPOCHS, _STEPS_FOR_FEW_ROWS = 40, 10_000
 _UNWATCHED_STEPS = 200  # With no rows to stop on, there must be few enough steps not to overfit.
@@ -20,6 +21,8 @@ class Schedule:
     epoch_steps: int
     round_steps: int
     """The steps from one evaluation to the next."""
+    average_steps: int
+    """The steps from one update of the averaged weights, which reads every table whole, to the next."""
     most_steps: int
     patience: int
     held_out: float
@@ -38,4 +41,5 @@ class Schedule:
         usual = max(_MOST_EPOCHS * epoch_steps, _STEPS_FOR_FEW_ROWS) if can_stop else _UNWATCHED_STEPS
         limits = [limit for limit in (training.epochs and training.epochs * epoch_steps, training.max_steps) if limit]
         rate, patience = training.learning_rate or _RATE, training.patience or _PATIENCE
-        return cls(batch_size, rate, epoch_steps, round_steps, min(limits, default=usual), patience, held_out)
+        average_steps, most_steps = math.ceil(round_steps / (8 if rows < LARGE_ROWS else 3)), min(limits, default=usual)
+        return cls(batch_size, rate, epoch_steps, round_steps, average_steps, most_steps, patience, held_out)

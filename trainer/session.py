@@ -21,7 +21,8 @@ from trainer.data import Data
 from trainer.export import export
 from trainer.fitting import Fitter
 from trainer.input import transform_graph
-from trainer.python_map import unwrapping_failures
+from trainer.metrics import Metrics
+from trainer.python_calls import unwrapping_failures
 from trainer.strategies import Cluster
 
 
@@ -33,31 +34,33 @@ def run(
     checkpoint: Checkpoint,
     staging: Staging | None,
     logs: str,
-) -> dict[str, dict[str, dict[str, float]]]:
+) -> Metrics:
     """Only the chief has a `staging`."""
     with unwrapping_failures(), _naming_damaged_shards(data):
         fitter = Fitter(data, training, cluster, state, checkpoint)
         meter = progress.Meter("train", fitter.schedule.most_steps - state.step, bound="at most ")
         with progress.metered(state.job, meter), _logger(files.join(logs, staging.id) if staging else None) as log:
             for done in fitter.rounds():
-                losses = {"train_loss": done.train_loss} | (
-                    {} if done.eval_loss is None else {"eval_loss": done.eval_loss}
-                )
+                losses = done.model_dump(exclude={"step"}, exclude_none=True)
                 log(losses, done.step)
                 shown = (f"{name.replace('_', ' ')} {loss:.4g}" for name, loss in losses.items())
                 meter.detail = ", ".join([f"epoch {done.step / fitter.schedule.epoch_steps:.1f}", *shown])
             if staging is None:
                 return {}
             meter.finish("scoring and exporting")
-            splits = [name for name, rows in data.splits.items() if rows and name != "train"] or ["train"]
-            scored = {name: fitter.score(name) for name in sorted(splits, key=lambda name: name == "test")}
-            metrics = {"held_out": state.held_out} if state.held_out else {}
-            metrics |= {
-                split: {name: own.metrics() for name, own in scorers.items()} for split, scorers in scored.items()
-            }
-            files.write(staging.new(METRICS), json.dumps(metrics, indent=1, ensure_ascii=False))
-            files.write(staging.new(REPORT), report.render(state, metrics, *scored.popitem()))
+            metrics = _score(fitter, data, staging)
             _publish(fitter.model, data, training, state, staging)
+    return metrics
+
+
+def _score(fitter: Fitter, data: Data, staging: Staging) -> Metrics:
+    """Writes the metrics and the report. The report is on the test split, which is scored last."""
+    splits = [name for name, rows in data.splits.items() if rows and name != "train"] or ["train"]
+    scored = {name: fitter.score(name) for name in sorted(splits, key=lambda name: name == "test")}
+    metrics = {"held_out": fitter.state.held_out} if fitter.state.held_out else {}
+    metrics |= {split: {name: own.metrics() for name, own in scorers.items()} for split, scorers in scored.items()}
+    files.write(staging.new(METRICS), json.dumps(metrics, indent=1, ensure_ascii=False))
+    files.write(staging.new(REPORT), report.render(fitter.state, metrics, *scored.popitem()))
     return metrics
 
 

@@ -12,8 +12,8 @@ from beam_pipeline.folder.training import Training, training_options
 from beam_pipeline.frameworks import collecting_seldom, import_tensorflow
 from trainer.checkpoints import Checkpoint, State
 from trainer.data import Data, Folders
+from trainer.metrics import Metrics
 
-Metrics = dict[str, dict[str, dict[str, float]]]
 _ENTRIES = (SAVED_MODEL, SIGNATURE, METRICS, REPORT, "model.keras", "code")
 # A run may go on from a checkpoint with these changed.
 _FREE = {"epochs", "max_steps", "patience", "strategy", "xla"}

@@ -70,16 +70,10 @@ def prepare(
         loaded, sources = sources_of(loaded, code, data, staging, lambda path: _is_output(path, out))
         meter = progress.Meter("prepare", sum(file.size for file in sources), "counting tokens and saving the graph")
         stack.enter_context(progress.metered(staging.id, meter))
-        plan = dataclasses.replace(
-            make_plan(loaded, code, sources, staging, flags.workers, compression),
-            materialize=materialize,
-            reused=reused,
-        )
-        flags.check_paths(
-            {"the images": [own for kind in plan.layout.spec.fields.values() if (own := getattr(kind, "folder", None))]}
-        )
-        if reused:
-            plan = dataclasses.replace(plan, layout=plan.layout.stored_as(Manifest.read(reused).columns))
+        plan = make_plan(loaded, code, sources, staging, flags.workers, compression)
+        layout = plan.layout.stored_as(Manifest.read(reused).columns) if reused else plan.layout
+        plan = dataclasses.replace(plan, layout=layout, materialize=materialize, reused=reused)
+        flags.check_paths({"the images": [getattr(kind, "folder", "") for kind in layout.spec.fields.values()]})
         is_done = _run(plan, sources, limit, flags, wait, meter)
     return Manifest.read(out) if is_done else None
 

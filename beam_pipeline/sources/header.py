@@ -19,10 +19,9 @@ _HEAD_BYTES = 1 << 16
 
 class _Row(NamedTuple):
     cells: list[str]
-    offset: int
-    line: int
-    next_offset: int
-    next_line: int
+    start: tuple[int, int]
+    """Its offset and line."""
+    after: tuple[int, int]
 
 
 def decide_dialect(file: File, options: SourceOptions, wanted: Wanted) -> Dialect:
@@ -67,11 +66,8 @@ def _first_rows(data: bytes, syntax: Syntax, offset: int, line: int) -> list[_Ro
     rows = Rows(data, syntax)
     csv.field_size_limit(max(csv.field_size_limit(), 2 * limits.ROW_BYTES))
     chosen = (~rows.blank()).nonzero()[0][:_ROWS].tolist()
-    offsets, lines = (rows.offsets + offset).tolist(), (rows.lines + line).tolist()
-    return [
-        _Row(_cells(rows.text(row), syntax), offsets[row], lines[row], offsets[row + 1], lines[row + 1])
-        for row in chosen
-    ]
+    places = list(zip((rows.offsets + offset).tolist(), (rows.lines + line).tolist(), strict=True))
+    return [_Row(_cells(rows.text(row), syntax), places[row], places[row + 1]) for row in chosen]
 
 
 def _cells(text: str, syntax: Syntax) -> list[str]:
@@ -113,7 +109,7 @@ def _named(
     is_header = {fold(name) for name in required or names} <= set(map(fold, header))
     fitted = _fitted(header if is_header else required if width == len(required) else names, rows)
     score = (sum(len(row.cells) == len(fitted) for row in rows) / len(rows), width)
-    return score, Dialect(syntax, fitted, *(first[3:] if is_header else first[1:3]))
+    return score, Dialect(syntax, fitted, *(first.after if is_header else first.start))
 
 
 def _headed(rows: list[_Row], syntax: Syntax, wanted: set[str]) -> tuple[tuple[float, ...], Dialect]:
@@ -130,7 +126,7 @@ def _headed(rows: list[_Row], syntax: Syntax, wanted: set[str]) -> tuple[tuple[f
             break
     header = rows[best]
     names = _fitted([cell.strip() for cell in header.cells], rows[best + 1 :])
-    return (score[0], width > 1 and share > 0.5, share, width), Dialect(syntax, names, *header[3:])
+    return (score[0], width > 1 and share > 0.5, share, width), Dialect(syntax, names, *header.after)
 
 
 def _filled_width(rows: list[_Row], width: int) -> int:
