@@ -1,4 +1,4 @@
-"""Inputs that the fuzzer found, and what it checks."""
+"""What the fuzzer checks, run on the inputs that it starts from and on any that it finds."""
 
 import contextlib
 import tempfile
@@ -44,9 +44,14 @@ def check(data):
             assert isinstance(values, pa.Array) and len(values) == len(cells)
 
 
-FOUND = []
+INPUTS = [
+    b'\x01\x00"1,5",x\n2.5,"y\nz"\r\n',
+    b'\x02\x04[1,2], "b": {"c":null}}\n{"a": "x"}\n',
+    b"\x00\x06t\na;b\n13/03/2024 10:00;1\n1 Mar 2024;2\n",
+    b"\x01\x03\"['a', 1]\",2\nx|y,3\n",
+]
 
 
-@pytest.mark.parametrize("data", FOUND)
-def test_found_inputs_give_rows_or_an_error(data):
+@pytest.mark.parametrize("data", INPUTS)
+def test_any_input_gives_rows_or_an_error(data):
     check(data)

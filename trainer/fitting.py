@@ -21,6 +21,7 @@ from trainer.schedule import Schedule
 from trainer.stepper import Stepper
 from trainer.strategies import Cluster
 
+_AVERAGES_PER_ROUND = 8
 _AVERAGED_SHARE = 0.25  # The average spans about this share of the steps so far.
 _SMALLEST_GAIN = 1e-3
 _EVAL_ROWS, _EVAL_BYTES = 50_000, 512 << 20
@@ -68,7 +69,7 @@ class Fitter:
     def _round(self, batches: Iterator[Any], last_step: int, watched: list[Any]) -> Round:
         state, start, total = self.state, self.state.step, 0.0
         end = min(last_step, start + self.schedule.round_steps)
-        while steps := min(end - state.step, self.schedule.average_steps):
+        while steps := min(end - state.step, math.ceil(self.schedule.round_steps / _AVERAGES_PER_ROUND)):
             total += steps * self._stepper.run(batches, steps)
             state.step += steps
             age = state.step if state.last_step is None else state.best_step

@@ -21,8 +21,6 @@ class Schedule:
     epoch_steps: int
     round_steps: int
     """The steps from one evaluation to the next."""
-    average_steps: int
-    """The steps from one update of the averaged weights, which reads every table whole, to the next."""
     most_steps: int
     patience: int
     held_out: float
@@ -41,5 +39,4 @@ class Schedule:
         usual = max(_MOST_EPOCHS * epoch_steps, _STEPS_FOR_FEW_ROWS) if can_stop else _UNWATCHED_STEPS
         limits = [limit for limit in (training.epochs and training.epochs * epoch_steps, training.max_steps) if limit]
         rate, patience = training.learning_rate or _RATE, training.patience or _PATIENCE
-        average_steps, most_steps = math.ceil(round_steps / (8 if rows < LARGE_ROWS else 3)), min(limits, default=usual)
-        return cls(batch_size, rate, epoch_steps, round_steps, average_steps, most_steps, patience, held_out)
+        return cls(batch_size, rate, epoch_steps, round_steps, min(limits, default=usual), patience, held_out)
