@@ -161,7 +161,8 @@ def test_folders_with_different_graphs_do_not_mix(prepared, plain):
         recordmill.load([prepared, plain], "train")
 
 
-def test_prepare_leaves_the_callers_keras_alone(tmp_path):
+def test_prepare_leaves_the_callers_keras_alone(tmp_path, monkeypatch):
+    monkeypatch.delenv("TF_USE_LEGACY_KERAS", raising=False)  # Other tests import tf.Transform themselves.
     script = f"""
 import os, pandas, recordmill
 spec = {{"features": {{"x": "number"}}, "split": {{"train": 1}}}}
