@@ -6,6 +6,7 @@ from typing import Annotated, Any, Self
 
 import pydantic
 from pydantic import Field, PrivateAttr
+from pydantic.json_schema import SkipJsonSchema
 
 from beam_pipeline import files, limits
 from beam_pipeline.errors import Error
@@ -22,6 +23,8 @@ SpecLike = files.PathLike | Mapping[str, Any]
 class Spec(Options):
     """A recordmill spec."""
 
+    verbatim: SkipJsonSchema[bool] = False
+    """Whether it is for a graph of format 1, whose tokens are exactly as they were written."""
     source: SourceSection = Field(default_factory=SourceOptions)
     """A file, glob, folder or list of them, or a mapping of reader options."""
     split: SplitSection | None = None
@@ -42,8 +45,8 @@ class Spec(Options):
     _base: str = PrivateAttr("")
 
     @classmethod
-    def load(cls, spec: SpecLike) -> Self:
-        """Reads and checks a spec file or dict."""
+    def load(cls, spec: SpecLike, verbatim: bool = False) -> Self:
+        """Reads and checks a spec file or dict. `verbatim` says that it is for a graph of format 1."""
         if isinstance(spec, Mapping):
             given, where, base = spec, "spec", os.getcwd()
         else:
@@ -51,7 +54,7 @@ class Spec(Options):
             given, where, base = read_yaml(path), files.name(path), files.parent(path)
         if not isinstance(given, Mapping):
             raise Error(f"{where} must be a mapping with keys such as source, features and labels.")
-        loaded = check(cls, given, where, base)
+        loaded = check(cls, {"verbatim": verbatim, **given}, where, base)
         loaded._where, loaded._base = where, base
         return loaded
 

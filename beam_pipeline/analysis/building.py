@@ -14,6 +14,7 @@ from beam_pipeline.job.layout import Layout
 from beam_pipeline.kinds import Kind
 from beam_pipeline.kinds.base import Bound
 from beam_pipeline.kinds.cells import Faults
+from beam_pipeline.kinds.spelling_ops import spell
 
 
 class Builder:
@@ -41,9 +42,9 @@ class Builder:
         return self._table.find([self._analysis.slots[name] for name in names], tokens)
 
     def ingredient(self, name: str) -> tf.Tensor:
-        return (
-            self._outputs[name] if name in self._layout.spec.features else self._inputs[self._layout.text_column(name)]
-        )
+        if name in self._layout.spec.features:
+            return self._outputs[name]
+        return spell(self._inputs[self._layout.text_column(name)])
 
     def _looked_up(self, name: str, kind: Kind, keys: tf.Tensor) -> tf.Tensor:
         """The graph holds each value as a record would, so a lookup serves every kind."""

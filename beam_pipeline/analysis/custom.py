@@ -8,8 +8,9 @@ from tensorflow_metadata.proto.v0 import schema_pb2
 from beam_pipeline.errors import Error, suggest
 from beam_pipeline.folder.code import blamed_on
 from beam_pipeline.folder.graph import Tensors
-from beam_pipeline.folder.manifest import Tensor
+from beam_pipeline.folder.manifest import Storage, Tensor
 from beam_pipeline.job.layout import Layout
+from beam_pipeline.kinds.spelling_ops import spell
 
 _MOST_IDS = 10_000_000
 
@@ -23,11 +24,17 @@ def run_transform(layout: Layout, inputs: Tensors) -> Tensors:
     """Returns the function's outputs, less the inputs that it merely passed on."""
     if not (function := layout.spec.transform):
         return {}
+    inputs = {name: _as_stored(values, layout.columns[name]) for name, values in inputs.items()}
     with blamed_on(function):
         outputs = layout.code.load(function, "transform")(_Inputs(inputs))
     if not isinstance(outputs, Mapping):
         raise Error(f"transform: the function returned {type(outputs).__name__}, but must return a dict of tensors.")
     return {name: _dense(name, tensor) for name, tensor in outputs.items() if tensor is not inputs.get(name)}
+
+
+def _as_stored(values: tf.Tensor | tf.RaggedTensor, column: Storage) -> tf.Tensor | tf.RaggedTensor:
+    """Spells text that comes by serving as the records spell it."""
+    return tf.ragged.map_flat_values(spell, values) if column.type == "text" else values
 
 
 def _dense(name: str, tensor: tf.Tensor) -> tf.Tensor:

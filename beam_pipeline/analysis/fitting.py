@@ -15,6 +15,7 @@ from beam_pipeline.folder.manifest import Entry, Tensor
 from beam_pipeline.job.tally import Tally
 from beam_pipeline.kinds.base import Fitted
 from beam_pipeline.kinds.measures import Findings, Vocabulary
+from beam_pipeline.kinds.spelling import spell_all
 from beam_pipeline.names import plain_names, unused_name
 from beam_pipeline.spec import Spec
 
@@ -67,7 +68,8 @@ def fit(spec: Spec, tally: Tally, counted: Mapping[str, Vocabulary], folder: str
     lookups = {name: kind.lookup for name, kind in spec.fields.items() if kind.lookup}
     entries = [table.Entries(own, spec.fields[name].blank_tokens) for name, own in tokens.items()]
     entries += [
-        table.Entries(pa.array(own.values, pa.string()), spec.fields[name].missing) for name, own in lookups.items()
+        table.Entries(pa.array(lookup.values, pa.string()), spell_all(spec.fields[name].missing))
+        for name, lookup in lookups.items()
     ]
     table.write_asset(entries, folder)
     taken, plain = {*spec.fields, *spec.keep}, plain_names(tokens)

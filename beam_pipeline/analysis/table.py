@@ -17,6 +17,7 @@ from tensorflow.core.framework.tensor_pb2 import TensorProto
 from beam_pipeline import arrays, files, records
 from beam_pipeline.folder.manifest import FIRST_ID, MISSING_ID, UNKNOWN_ID
 from beam_pipeline.hashing import mix
+from beam_pipeline.kinds.spelling_ops import spell
 
 _FILE = "recordmill.table"
 
@@ -30,8 +31,13 @@ class Entries(NamedTuple):
     """Beside empty text, the tokens that mean missing."""
 
 
-def _keys(tokens: tf.Tensor, slots: np.ndarray) -> tf.Tensor:
-    return tf.bitwise.bitwise_xor(tf.strings.to_hash_bucket_fast(tokens, 2**63 - 1), mix(slots).view(np.int64))
+def _salts(slots: Sequence[int]) -> np.ndarray:
+    """Returns what tells each slot's keys from those of the same tokens in other slots."""
+    return mix(np.array(slots)).view(np.int64)
+
+
+def _keys(tokens: tf.Tensor, salts: np.ndarray | tf.Tensor) -> tf.Tensor:
+    return tf.bitwise.bitwise_xor(tf.strings.to_hash_bucket_fast(tokens, 2**63 - 1), salts)
 
 
 def _tensor(strings: pa.Array) -> tf.Tensor:
@@ -47,7 +53,7 @@ def write_asset(slots: Sequence[Entries], folder: str) -> None:
     for slot, (tokens, markers) in enumerate(slots):
         blanks = pa.array(dict.fromkeys(["", *markers]), pa.string())
         is_token = ~arrays.mask(pc.is_in(tokens, blanks))
-        keys = _keys(_tensor(pa.concat_arrays([blanks, tokens.filter(is_token)])), np.array([slot]))
+        keys = _keys(_tensor(pa.concat_arrays([blanks, tokens.filter(is_token)])), _salts([slot]))
         pairs.append(np.stack([keys, np.append([MISSING_ID] * len(blanks), np.flatnonzero(is_token) + FIRST_ID)]))
     files.write(files.join(folder, _FILE), np.concatenate(pairs, 1).astype("<i8").tobytes())
 
@@ -68,9 +74,21 @@ class Table(tf.saved_model.experimental.TrackableResource):
         return tf.raw_ops.LookupTableImportV2(table_handle=self.resource_handle, keys=keys, values=ids)
 
     def find(self, slots: Sequence[int], tokens: tf.Tensor) -> tf.Tensor:
-        """Looks tokens up in one slot, or each row of a matrix in its own."""
-        keys = _keys(tokens, np.array(slots)[:, None] if tokens.shape.rank == 2 else np.array(slots))
+        """Spells tokens, and looks them up: in one slot, or each row of a matrix in its own."""
+        salts = _salts(slots)
+        ids = self._find(tokens, salts[:, None] if tokens.shape.rank == 2 else salts)
+        # A token that was found is spelled right already, so only the others pay for spelling.
+        unknown = tf.where(tf.equal(ids, UNKNOWN_ID))
+        written = tf.gather_nd(tokens, unknown)
+        spelled = spell(written)
+        changed = tf.where(tf.not_equal(spelled, written))[:, 0]
+        places = tf.gather(unknown, changed)
+        salts = tf.gather(salts, places[:, 0]) if tokens.shape.rank == 2 else salts
+        return tf.tensor_scatter_nd_update(ids, places, self._find(tf.gather(spelled, changed), salts))
+
+    def _find(self, tokens: tf.Tensor, salts: np.ndarray | tf.Tensor) -> tf.Tensor:
         with tf.init_scope():
             handle = self.resource_handle
+        keys = _keys(tokens, salts)
         ids = tf.raw_ops.LookupTableFindV2(table_handle=handle, keys=keys, default_value=np.int64(UNKNOWN_ID))
         return tf.ensure_shape(ids, tokens.shape)

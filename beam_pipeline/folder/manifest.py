@@ -10,7 +10,7 @@ from pydantic import AfterValidator, Field
 from beam_pipeline import files
 from beam_pipeline.errors import Error, listed, suggest
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 UNFINISHED = "UNFINISHED.json"
 REPORT, SAVED_MODEL, SIGNATURE, METRICS = "report.html", "saved_model", "signature.json", "metrics.json"
 # For each shard, the byte offset and the number of rows of each run of records, so that a reader can start at any.
@@ -181,6 +181,14 @@ class Description(Contents):
     targets: dict[str, Target]
     graph: str
     """Equal in folders that share a transform graph."""
+
+    @pydantic.model_validator(mode="before")
+    @classmethod
+    def _from_format_1(cls, given: dict[str, Any]) -> dict[str, Any]:
+        """Says in today's terms how a graph of format 1 reads its cells."""
+        if given.get("format_version") != 1:
+            return given
+        return given | {"spec": given["spec"] | {"verbatim": True}}
 
     @property
     def served_columns(self) -> dict[str, Column]:

@@ -49,7 +49,8 @@ class Layout:
             if (column := kind.column_of(name)) is not None
         ]
         crossed = [name for kind in spec.features.values() for name in kind.ingredients() if name not in spec.features]
-        uses += [Use(name, Category()) for name in dict.fromkeys([*spec.keep, *crossed])]
+        uses += [Use(name, Category(verbatim=spec.verbatim)) for name in dict.fromkeys(crossed)]
+        uses += [Use(name, Category(verbatim=True)) for name in dict.fromkeys(spec.keep)]
         if self.decider and spec.splitter.source_column is not None:
             uses.append(Use(spec.splitter.source_column, self.decider, is_stored=False))
         return uses

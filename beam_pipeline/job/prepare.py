@@ -61,7 +61,7 @@ def prepare(
         raise Error(f"limit must be at least 1, not {limit}.")
     reused = None if reuse_transform is None else files.resolve(reuse_transform)
     flags.check_paths({"--out": [out], "--reuse-transform": [reused] if reused else []})
-    loaded = Spec.load(spec)
+    loaded = Spec.load(spec, verbatim=reused is not None and Manifest.read(reused).spec["verbatim"])
     flags.check_paths({"source": loaded.source.patterns if data is None else []})
     code = checked_code(loaded)
     if reused:

@@ -14,7 +14,7 @@ from beam_pipeline.folder.manifest import Storage
 from beam_pipeline.job.layout import Layout
 from beam_pipeline.job.steps import run_steps
 from beam_pipeline.kinds.base import Coerced
-from beam_pipeline.kinds.cells import Fault
+from beam_pipeline.kinds.cells import Fault, Faults, is_written, single
 from beam_pipeline.sources.base import FAULT, ORIGIN
 from beam_pipeline.sources.frames import from_series
 
@@ -107,6 +107,8 @@ class TypedRows:
         stored = {}
         for name, indices in self._layout.groups.items():
             column, shared = self._layout.columns[name], [self._coerced[index].stored for index in indices]
+            if column.kept and is_written(single(self.cells[column.source], Faults())):
+                shared.reverse()  # Kept text is stored as it was written, and the graph spells it for the others.
             is_single = len(shared) == 1 or arrays.is_list(shared[0].type)
             stored[name] = (shared[0] if is_single else pc.coalesce(*shared), column)
         return stored

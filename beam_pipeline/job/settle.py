@@ -50,9 +50,8 @@ def placing_columns(spec: Spec) -> Iterator[None]:
 
 def settle(spec: Spec, code: Code, sources: Sequence[File], to_predict: bool = False) -> Layout:
     markers = {name: _with_markers(kind, spec) for name, kind in spec.fields.items()}
-    layout = Layout(
-        spec.with_fields(markers), code, None if to_predict else _with_markers(spec.splitter.reader(), spec)
-    )
+    decider = _with_markers(spec.splitter.reader(), spec).model_copy(update={"verbatim": spec.verbatim})
+    layout = Layout(spec.with_fields(markers), code, None if to_predict else decider)
     lenient = spec.labels if to_predict else {}
     optional = frozenset(layout.sources) - {use.source for use in layout.uses if use.field not in lenient}
     layout = dataclasses.replace(layout, optional=frozenset(layout.sources) if spec.steps else optional)

@@ -45,7 +45,7 @@ def _chooser(kinds: Mapping[str, type[Kind]]) -> PlainValidator:
             raise ValueError(f"give a kind, such as `category` or {{kind: category}}, not {brief(given)}.")
         if (kind := str(given["kind"])) not in kinds:
             raise ValueError(f"{kind!r} is not a kind that can stand here. {suggest(kind, kinds)}")
-        return kinds[kind].model_validate(given, context=info.context)
+        return kinds[kind].model_validate({**given, "verbatim": info.data["verbatim"]}, context=info.context)
 
     accepted: Any = str
     for kind in kinds.values():
@@ -53,7 +53,11 @@ def _chooser(kinds: Mapping[str, type[Kind]]) -> PlainValidator:
     return PlainValidator(choose, json_schema_input_type=accepted)
 
 
-_DUMP = PlainSerializer(lambda kind: kind.model_dump(mode="json", exclude_defaults=True) | {"kind": kind.kind})
+def _dump(kind: Kind) -> dict[str, Any]:
+    return kind.model_dump(mode="json", exclude={"verbatim"}, exclude_defaults=True) | {"kind": kind.kind}
+
+
+_DUMP = PlainSerializer(_dump)
 Feature = Annotated[Kind, _chooser(FEATURES), _DUMP]
 Label = Annotated[Kind, _chooser(LABELS), _DUMP]
 

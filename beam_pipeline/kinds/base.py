@@ -8,12 +8,12 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Protocol, Self
 
 import pyarrow as pa
-from pydantic import Field
+from pydantic import Field, ValidationInfo, field_validator
 from pydantic.json_schema import SkipJsonSchema
 
 from beam_pipeline import arrays
 from beam_pipeline.folder.manifest import Entry, Storage, Target, Tensor
-from beam_pipeline.kinds import cells
+from beam_pipeline.kinds import cells, spelling
 from beam_pipeline.kinds.cells import Faults
 from beam_pipeline.kinds.lookup import Lookup
 from beam_pipeline.kinds.measures import Findings, Measure
@@ -65,7 +65,7 @@ class Bound(NamedTuple):
 
 class Graph(Protocol):
     def ids(self, names: Sequence[str], tokens: tf.Tensor) -> tf.Tensor:
-        """Looks tokens up in one field's vocabulary, or each row of a matrix in that of its own field."""
+        """Spells tokens, and looks them up: in one field's vocabulary, or each row of a matrix in its own field's."""
 
     def ingredient(self, name: str) -> tf.Tensor:
         """Returns a feature's output, or a source column as text."""
@@ -73,6 +73,8 @@ class Graph(Protocol):
 
 class Kind(Options, abc.ABC):
     kind: str
+    verbatim: SkipJsonSchema[bool] = False
+    """Whether tokens stay exactly as they are written: in a kept column, and under a graph of format 1."""
     column: Text | None = None
     """The source column; by default, the one with this name."""
     missing: Texts = Field(default_factory=list)
@@ -86,6 +88,11 @@ class Kind(Options, abc.ABC):
     """Whether its values are small enough to keep a sample of."""
     reading_options: ClassVar[tuple[str, ...]] = ()
     """The options that change what is stored."""
+
+    @field_validator("lookup")
+    @classmethod
+    def _spell_keys(cls, lookup: Lookup, info: ValidationInfo) -> Lookup:
+        return lookup if info.data["verbatim"] else lookup.with_keys_spelled()
 
     # Typing
 
@@ -128,19 +135,32 @@ class Kind(Options, abc.ABC):
 
     def read(self, raw: pa.Array, faults: Faults) -> pa.Array:
         """Returns typed values, with nulls for those that are missing, and adds the reasons to reject rows."""
-        return cells.text(raw, faults, self.missing)
+        return self.tokens(raw, faults)
+
+    def tokens(self, raw: pa.Array, faults: Faults) -> pa.Array:
+        """Reads each cell as one token, or as null where it is missing."""
+        return (cells.text if self.verbatim else spelling.tokens)(raw, faults, self.missing)
 
     def coerce(self, raw: pa.Array) -> Coerced:
         faults = Faults()
         if not self.lookup:
             values = self.read(raw, faults)
             return Coerced(values, values, faults)
-        keys = cells.text(raw, faults, self.missing)
-        found, inner = self.lookup.find(keys), Faults()
-        values = self.read(self.lookup.table, inner)
-        for fault in inner:
+        keys = self.read_keys(raw, faults)
+        return Coerced(self.look_up(keys, faults), keys, faults)
+
+    def read_keys(self, raw: pa.Array, faults: Faults) -> pa.Array:
+        """Returns the keys that the cells hold for the lookup."""
+        return self.tokens(raw, faults)
+
+    def look_up(self, keys: pa.Array, faults: Faults) -> pa.Array:
+        """Swaps keys for typed values."""
+        assert self.lookup
+        found, table_faults = self.lookup.find(keys), Faults()
+        values = self.read(self.lookup.table, table_faults)
+        for fault in table_faults:
             faults.add(fault.rows[arrays.numpy(found)], f"after the lookup, {fault.reason}", *fault[2:])
-        return Coerced(values.take(found), keys, faults)
+        return values.take(found)
 
     # Analysis
 

@@ -12,7 +12,7 @@ import pydantic
 from beam_pipeline import arrays
 from beam_pipeline.errors import listed
 from beam_pipeline.folder.manifest import Storage, Target, Tensor
-from beam_pipeline.kinds import cells
+from beam_pipeline.kinds import cells, spelling
 from beam_pipeline.kinds.base import FLAG, Bound, Fitted, Graph, Kind
 from beam_pipeline.kinds.cells import Faults
 from beam_pipeline.kinds.label import Required
@@ -22,9 +22,13 @@ from beam_pipeline.options import Texts
 if TYPE_CHECKING:
     import tensorflow as tf
 
-_TRUE = ("true", "t", "yes", "y", "1", "1.0")
-_FALSE = ("false", "f", "no", "n", "0", "0.0")
+_TRUE = ("t", "yes", "y", "1")
+_FALSE = ("f", "no", "n", "0")
 _STORAGE = Storage(type="boolean")
+
+
+def _folded(values: Sequence[str] | None) -> set[str]:
+    return {value.strip().lower() for value in spelling.spell_all(values or ())}
 
 
 class Boolean(Kind):
@@ -38,7 +42,7 @@ class Boolean(Kind):
 
     @pydantic.model_validator(mode="after")
     def _sides_differ(self) -> Self:
-        if both := set(map(str.lower, self.true_values or ())) & set(map(str.lower, self.false_values or ())):
+        if both := _folded(self.true_values) & _folded(self.false_values):
             raise ValueError(f"{listed(sorted(both))} cannot be in both true_values and false_values.")
         return self
 
@@ -51,14 +55,15 @@ class Boolean(Kind):
         return _STORAGE
 
     def read(self, raw: pa.Array, faults: Faults) -> pa.Array:
-        if raw.type == pa.bool_():
+        if raw.type == pa.bool_() and not (self.true_values or self.false_values or self.missing):
             return raw
         meanings: dict[str, bool | None] = dict.fromkeys(("", *cells.NOT_AVAILABLE))
+        # A source may hold these two as booleans, so they stand whatever else is listed.
+        meanings |= {"true": True, "false": False}
         meanings |= dict.fromkeys(() if self.true_values else _TRUE, True)
         meanings |= dict.fromkeys(() if self.false_values else _FALSE, False)
-        for given, meaning in ((self.true_values, True), (self.false_values, False)):
-            meanings |= {value.strip().lower(): meaning for value in given or ()}
-        encoded = cells.text(raw, faults, self.missing).dictionary_encode()
+        meanings |= dict.fromkeys(_folded(self.true_values), True) | dict.fromkeys(_folded(self.false_values), False)
+        encoded = spelling.tokens(raw, faults, self.missing).dictionary_encode()
         found = pc.index_in(pc.utf8_lower(pc.utf8_trim_whitespace(encoded.dictionary)), pa.array(list(meanings)))
         if found.null_count:
             unknown = arrays.mask(found.is_null().take(encoded.indices))

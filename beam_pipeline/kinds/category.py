@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
 
 class Category(Tokenized):
-    """One token a row, taken exactly as it is written."""
+    """One token a row."""
 
     kind: Literal["category"] = "category"
 

@@ -60,6 +60,11 @@ def single(cells: pa.Array, faults: Faults) -> pa.Array:
     return cells
 
 
+def is_written(values: pa.Array) -> bool:
+    """Tells whether single values are text or bytes, as opposed to numbers, booleans or times."""
+    return arrays.is_text(values.type) or arrays.is_bytes(values.type)
+
+
 def refuse(cells: pa.Array, faults: Faults, reason: str, kind: pa.DataType) -> pa.Array:
     """Faults every cell that is not null, for a column whose type cannot be read at all."""
     faults.add(arrays.mask(cells.is_valid()), f"{reason} but {cells.type}")
@@ -98,6 +103,12 @@ def _spelled(cells: pa.Array, faults: Faults) -> pa.Array:
     wrong = np.array([value is not None and value.decode(errors="replace").encode() != value for value in raw])
     faults.add(wrong, "it is not UTF-8 text")
     return arrays.blank(cells, wrong).cast(pa.string())
+
+
+def unmarked(values: pa.Array, missing: Collection[str]) -> pa.Array:
+    """Returns text that is no token, such as a number or a path, with nulls for the `missing` markers."""
+    values = pc.utf8_trim_whitespace(values)
+    return arrays.blank(values, is_in(values, ["", *map(str.strip, missing)]))
 
 
 def trimmed(values: pa.Array) -> pa.Array:

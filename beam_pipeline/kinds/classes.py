@@ -14,7 +14,7 @@ import pydantic
 from beam_pipeline import arrays
 from beam_pipeline.errors import Error, listed
 from beam_pipeline.folder.manifest import Target
-from beam_pipeline.kinds import cells
+from beam_pipeline.kinds import cells, spelling
 from beam_pipeline.kinds.cells import Faults
 from beam_pipeline.kinds.label import Required
 from beam_pipeline.kinds.measures import Findings, Measure
@@ -54,9 +54,9 @@ class Classified(Required):
             )
             return tokens
         count = len(self.vocabulary)
-        found = pc.index_in(tokens, pa.array([f"{index}{end}" for end in ("", ".0") for index in range(count)]))
+        found = pc.index_in(spelling.spell(tokens), pa.array(range(count)).cast(pa.string()))
         faults.add(present & arrays.mask(found.is_null()), f"it is not a position from 0 to {count - 1}")
-        return pa.array(self.vocabulary * 2).take(found)
+        return pa.array(self.vocabulary).take(found)
 
     def measure(self, values: pa.ChunkedArray) -> Measure:
         tokens, counts = pc.value_counts(self.profile(arrays.whole(values))).flatten()

@@ -17,7 +17,7 @@ import pydantic
 from beam_pipeline import arrays
 from beam_pipeline.errors import Error, suggest
 from beam_pipeline.folder.manifest import FIRST_ID, MISSING_TIMESTAMP, Storage, Tensor
-from beam_pipeline.kinds import cells, dates, numerals
+from beam_pipeline.kinds import cells, dates, numerals, spelling
 from beam_pipeline.kinds.base import FLAG, Bound, Fitted, Graph, Hints, Kind
 from beam_pipeline.kinds.cells import Faults
 from beam_pipeline.kinds.measures import Findings, Measure, Moments
@@ -64,7 +64,7 @@ class Datetime(Kind):
         return _STORAGE
 
     def _text(self, values: pa.Array, faults: Faults) -> pa.Array:
-        return cells.trimmed(cells.text(values, faults, self.missing))
+        return cells.trimmed(spelling.tokens(values, faults, self.missing))
 
     def settle(self, sample: pa.Array, hints: Hints) -> Self:
         sample = cells.single(sample, Faults())

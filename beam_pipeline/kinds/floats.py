@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 from pydantic import PositiveInt
 
 from beam_pipeline import arrays
-from beam_pipeline.kinds import cells, numerals
+from beam_pipeline.kinds import cells, numerals, spelling
 from beam_pipeline.kinds.base import Kind
 from beam_pipeline.kinds.cells import Faults
 from beam_pipeline.kinds.measures import Moments
@@ -39,7 +39,7 @@ class Floats(Kind):
             faults.add(arrays.mask(raw.is_valid()), "it is raw bytes; set `packed` to their dtype")
             return np.empty(0, np.float32), [np.zeros(len(raw), int)]
         elif arrays.is_text(raw.type):
-            items, lengths = _split(cells.trimmed(cells.text(raw, faults, self.missing)))
+            items, lengths = _split(cells.trimmed(spelling.tokens(raw, faults, self.missing)))
             values, nested = self.floats(numerals.parse(items, inner), inner)
         else:
             with np.errstate(over="ignore"):

@@ -98,6 +98,9 @@ class Image(Kind):
         found = [sum(not _fetch(path, folder)[1] for path in paths) for folder in folders]
         return self.inferring(folder=folders[int(np.argmax(found))])
 
+    def _paths(self, values: pa.Array, faults: Faults) -> pa.Array:
+        return cells.unmarked(cells.text(values, faults), self.missing)
+
     def finds(self, paths: pa.Array) -> bool:
         return any(not _fetch(path, self.folder or "")[1] for path in paths.to_pylist())
 
@@ -108,7 +111,7 @@ class Image(Kind):
         if arrays.is_bytes(values.type):
             found = [(encoded or None, "") for encoded in values.to_pylist()]
         else:
-            found = [_fetch(path, self.folder or "") for path in cells.text(values, faults, self.missing).to_pylist()]
+            found = [_fetch(path, self.folder or "") for path in self._paths(values, faults).to_pylist()]
         reasons = np.array([reason or (_why_unreadable(encoded) if encoded else "") for encoded, reason in found])
         for reason in sorted(set(reasons.tolist()) - {""}):
             faults.add(reasons == reason, reason)

@@ -1,7 +1,7 @@
 """The `lookup` option: a small table that swaps a key for a value."""
 
 from collections.abc import Mapping
-from typing import Annotated, Any
+from typing import Annotated, Any, Self
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -11,7 +11,7 @@ from pydantic import BeforeValidator, Field
 from beam_pipeline import arrays, files
 from beam_pipeline.errors import Error
 from beam_pipeline.folder.manifest import FIRST_ID, MISSING_ID, UNKNOWN_ID
-from beam_pipeline.kinds import cells
+from beam_pipeline.kinds import cells, spelling
 from beam_pipeline.options import Options, Text, base_folder
 from beam_pipeline.sources.base import FAULT, ROW, Part
 from beam_pipeline.sources.columns import Wanted
@@ -45,6 +45,14 @@ class Lookup(Options):
             return {**given, "values": _read_pairs(path, str(given["key"]), str(given["value"]))}
         except Error as error:
             raise ValueError(str(error).removeprefix("source: ")) from None
+
+    def with_keys_spelled(self) -> Self:
+        """Returns the lookup with its keys spelled as cells are."""
+        values: dict[str, str | None] = {}
+        for key, value in zip(spelling.spell_all(self.values), self.values.values(), strict=True):
+            if values.setdefault(key, value) != value:
+                raise ValueError(f"the key {key!r} is spelled in two ways, with two different values.")
+        return self.model_copy(update={"values": values})
 
     @property
     def table(self) -> pa.Array:

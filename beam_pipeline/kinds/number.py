@@ -61,14 +61,18 @@ class Numeric(Kind):
             kind = self.model_copy(
                 update={"decimal": hints.decimal, "inferred": sorted({*self.inferred} - {"decimal"})}
             )
-        elif self.is_open("decimal") and _is_written(single := cells.single(sample, Faults())):
-            kind = self.inferring(decimal=self._decimal(cells.text(single, Faults(), self.missing), hints))
+        elif self.is_open("decimal") and cells.is_written(single := cells.single(sample, Faults())):
+            kind = self.inferring(decimal=self._decimal(self._text(single, Faults()), hints))
         if kind.dtype:
             return kind
         values = arrays.numpy(kind.model_copy(update={"dtype": "float64"}).read(sample, Faults()).drop_null())
         error = np.abs(_rounded(values) - values).max(initial=0)
         blurs = error >= 1 or (error > 0 and np.ptp(values) > 0 and error > _BLUR_IN_SAMPLE * values.std())
         return kind.inferring(dtype="float64" if blurs else "float32")
+
+    def _text(self, values: pa.Array, faults: Faults) -> pa.Array:
+        text = values if values.type == pa.string() else cells.text(values, faults)
+        return cells.unmarked(text, self.missing) if self.missing else text
 
     def _decimal(self, text: pa.Array, hints: Hints) -> str | None:
         counts, doubtful = numerals.evidence(text)
@@ -86,9 +90,8 @@ class Numeric(Kind):
 
     def read(self, raw: pa.Array, faults: Faults) -> pa.Array:
         values = cells.single(raw, faults)
-        if _is_written(values):
-            text = cells.text(values, faults, self.missing) if self.missing or values.type != pa.string() else values
-            values = numerals.parse(text, faults, self.decimal, not self.is_open("decimal"))
+        if cells.is_written(values):
+            values = numerals.parse(self._text(values, faults), faults, self.decimal, not self.is_open("decimal"))
         else:
             values = numerals.floats(values, faults)
         numbers = arrays.numpy(values)
@@ -125,10 +128,6 @@ class Numeric(Kind):
         is_blurred = measure.rounding > _BLUR_IN_JOB * std if std else measure.rounding >= 1
         if is_blurred and self.is_open("dtype"):
             raise Error("float32 would blur these values, which the sample did not show. Set `dtype: float64`.")
-
-
-def _is_written(values: pa.Array) -> bool:
-    return arrays.is_text(values.type) or arrays.is_bytes(values.type)
 
 
 def _stacked(group: Sequence[Bound]) -> tuple[tf.Tensor, tf.Tensor]:

@@ -12,6 +12,7 @@ from beam_pipeline.kinds.cells import Faults
 
 _OTHER = {".": ",", ",": "."}
 _SPACERS = " '’\u00a0\u202f\u2009"
+_BOOLEANS, _DIGITS = pa.array(["false", "true"]), pa.array(["0", "1"])
 
 
 def _pattern(mark: str) -> str:
@@ -25,7 +26,9 @@ def _reads(values: pa.Array, mark: str) -> np.ndarray:
 
 def _tidied(values: pa.Array) -> pa.Array:
     """Trims cells, and puts the sign first in negatives as accountants write them: (12) and 12-."""
-    return pc.replace_substring_regex(cells.trimmed(values), r"^\((.+)\)$|^(.+)-$", r"-\1\2")
+    values = pc.replace_substring_regex(cells.trimmed(values), r"^\((.+)\)$|^(.+)-$", r"-\1\2")
+    # A column of booleans is read as 1 and 0, so the file that it was saved to must be too.
+    return pc.coalesce(_DIGITS.take(pc.index_in(pc.ascii_lower(values), _BOOLEANS)), values)
 
 
 def _holds(values: pa.Array, mark: str) -> bool:

@@ -29,14 +29,14 @@ if TYPE_CHECKING:
 
 SEPARATORS = "|;,"
 # A list as JSON, Python or NumPy prints it: how a column of lists looks once it has been saved as CSV.
-PRINTED_LIST = r"""^\[\s*(?:(?:"(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*'|-?[\d.]+|None|null)[\s,]*)*\]$"""
+PRINTED_LIST = r"""^\[\s*(?:(?:"(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*'|-?[\d.]+|None|null|[Tt]rue|[Ff]alse)[\s,]*)*\]$"""
 _STORAGE = Storage(type="text", is_list=True)
 _LONGEST = 256
 
 
 def _printed_items(text: str) -> list[str | None]:
     items = []
-    for item in re.findall(r""""(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*'|-?[\d.]+""", text, re.DOTALL):
+    for item in re.findall(r""""(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*'|-?[\d.]+|[Tt]rue|[Ff]alse""", text, re.DOTALL):
         try:
             items.append(spelled(json.loads(item) if item[0] == '"' else ast.literal_eval(item)))
         except (ValueError, SyntaxError):
@@ -70,9 +70,9 @@ class Listed(Kind):
         items, lengths = cells.items_of(raw, faults) if arrays.is_list(raw.type) else (raw, np.ones(len(raw), int))
         # An Example holds a delimited cell as a list of one.
         if not arrays.is_list(raw.type) or (not self.is_open("separator") and lengths.max(initial=0) <= 1):
-            items, lengths = cells.items_of(self._split(cells.text(raw, faults, self.missing), faults), faults)
+            items, lengths = cells.items_of(self._split(self.tokens(raw, faults), faults), faults)
         inner = Faults()
-        items = self.checked(cells.text(items, inner, self.missing), inner)
+        items = self.checked(self.tokens(items, inner), inner)
         faults.add_from_items(inner, lengths)
         if items.null_count:
             items, lengths = items.drop_null(), arrays.run_sums(arrays.mask(items.is_valid()), lengths)

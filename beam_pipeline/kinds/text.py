@@ -12,6 +12,7 @@ from pydantic import Field, PositiveInt
 
 from beam_pipeline import arrays
 from beam_pipeline.folder.manifest import FIRST_ID, Tensor
+from beam_pipeline.kinds import spelling
 from beam_pipeline.kinds.base import Bound, Fitted, Graph
 from beam_pipeline.kinds.measures import Counts, Findings, Measure
 from beam_pipeline.kinds.tokens import Tokenized, length_counts, padded
@@ -103,11 +104,11 @@ class Text(Tokenized):
     def transform(self, bound: Bound, graph: Graph) -> Sequence[tf.Tensor]:
         import tensorflow as tf
 
-        from beam_pipeline.kinds import words
+        from beam_pipeline.kinds import spelling_ops, words
 
-        texts, tensors = bound.values, bound.fitted.tensors
+        texts, tensors = spelling_ops.spell(bound.values), bound.fitted.tensors
         if self.missing:
-            texts = tf.where(tf.reduce_any(tf.equal(texts[:, None], self.missing), 1), "", texts)
+            texts = tf.where(tf.reduce_any(tf.equal(texts[:, None], spelling.spell_all(self.missing)), 1), "", texts)
         found = words.tokenize(texts)
         ids = self.hash_unknown(graph.ids([bound.name], found.flat_values), found.flat_values, bound)
         outputs = [padded(found.with_flat_values(ids), tensors[""].shape[0])]

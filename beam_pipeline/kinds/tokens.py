@@ -13,6 +13,7 @@ from pydantic import AfterValidator, BeforeValidator, PositiveInt
 from beam_pipeline import files
 from beam_pipeline.errors import Error
 from beam_pipeline.folder.manifest import FIRST_ID, UNKNOWN_ID, Tensor
+from beam_pipeline.kinds import spelling
 from beam_pipeline.kinds.base import Bound, Fitted, Kind
 from beam_pipeline.kinds.measures import Findings
 from beam_pipeline.options import Text, Texts, base_folder
@@ -34,7 +35,8 @@ def _read_lines(given: Any, info: pydantic.ValidationInfo) -> Any:
     return [line.decode().strip() for line in text.rstrip().encode().splitlines()]
 
 
-def _distinct(tokens: list[str]) -> list[str]:
+def _distinct(tokens: list[str], info: pydantic.ValidationInfo) -> list[str]:
+    tokens = tokens if info.data["verbatim"] else spelling.spell_all(tokens)
     if not tokens:
         raise ValueError("it is empty.")
     if "" in tokens:
@@ -73,7 +75,7 @@ class Tokenized(Kind):
 
     @property
     def blank_tokens(self) -> Sequence[str]:
-        return self.missing
+        return spelling.spell_all(self.missing)
 
     def fit_ids(self, findings: Findings, longest: int | None = None, length: int | None = None) -> Fitted:
         """Describes one id a row or, given the `longest` default, a padded list of them."""
@@ -100,8 +102,11 @@ class Tokenized(Kind):
     def hash_unknown(self, ids: tf.Tensor, tokens: tf.Tensor, bound: Bound) -> tf.Tensor:
         import tensorflow as tf
 
+        from beam_pipeline.kinds.spelling_ops import spell
+
         if not self.hash_buckets:
             return ids
+        tokens = spell(tokens)
         hashed = tf.strings.to_hash_bucket_fast(tokens, self.hash_buckets) + FIRST_ID + bound.fitted.constants["size"]
         return tf.where(tf.equal(ids, UNKNOWN_ID), hashed, ids)
 
