@@ -16,7 +16,7 @@ from beam_pipeline.kinds.base import Hints
 from beam_pipeline.kinds.cells import Faults
 from beam_pipeline.kinds.image import Image
 from beam_pipeline.kinds.measures import Counts
-from beam_pipeline.kinds.set import PRINTED_LIST, SEPARATORS
+from beam_pipeline.kinds.token_lists import PRINTED_LIST, SEPARATORS
 
 _MARKER = re.compile(r"[?*.\-–—_#]+|(?i:unknown|missing|n\.a\.|not available|nil|#value!|#div/0!)")
 _SENTINELS = (-999, -9999, -99999)

@@ -10,7 +10,7 @@ from sample_data import png
 
 import recordmill
 from beam_pipeline.folder.code import Code
-from beam_pipeline.job.rejects import rejects_of, stop_if_misled
+from beam_pipeline.job.rejects import rejects_of, stop_if_sample_misled
 from beam_pipeline.job.rows import TypedRows
 from beam_pipeline.job.settle import placing_columns, settle
 from beam_pipeline.sources.base import Part
@@ -88,9 +88,9 @@ def read_cells(path, features, source=None, **sections):
     columns, rejects, by_index = {name: [] for name in layout.columns}, [], dict(enumerate(sources))
     with placing_columns(spec):
         for block in layout.reader.blocks(map(Part, sources), log):
-            rows = TypedRows(block, layout).finish()
-            stop_if_misled(rows, by_index)
-            rejects += [reject for _, reject in rejects_of(rows, by_index)]
+            rows = TypedRows(block, layout, by_index).finish()
+            stop_if_sample_misled(rows)
+            rejects += [reject for _, reject in rejects_of(rows)]
             for name, (values, _) in rows.stored.items():
                 columns[name] += values.filter(rows.good).to_pylist()
         log.check_found(layout.required)

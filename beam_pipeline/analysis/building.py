@@ -50,6 +50,8 @@ class Builder:
         """The graph holds each value as a record would, so a lookup serves every kind."""
         assert kind.lookup
         values, storage = kind.read(kind.lookup.table, Faults()), kind.value_storage
-        examples = records.serialized({"value": (values, storage)}, np.arange(len(values)))
-        chosen = tf.gather(tf.constant(examples), self._table.find([self._analysis.lookup_slots[name]], keys))
-        return graph.decoded(graph.parse(chosen, {"value": storage})["value"], storage)
+        examples = tf.constant(records.serialized({"value": (values, storage)}, np.arange(len(values))))
+        is_each_item = isinstance(keys, tf.RaggedTensor)
+        places = self._table.find([self._analysis.lookup_slots[name]], keys.values if is_each_item else keys)
+        found = graph.decoded(graph.parse(tf.gather(examples, places), {"value": storage})["value"], storage)
+        return keys.with_values(found).merge_dims(1, 2) if is_each_item else found

@@ -188,7 +188,13 @@ class Description(Contents):
         """Says in today's terms how a graph of format 1 reads its cells."""
         if given.get("format_version") != 1:
             return given
-        return given | {"spec": given["spec"] | {"verbatim": True}}
+        spec = given["spec"] | {"verbatim": True}
+        for section in ("features", "labels"):
+            spec[section] = {
+                name: options | {"single_key": True} if options["kind"] == "set" and "lookup" in options else options
+                for name, options in spec[section].items()
+            }
+        return given | {"spec": spec}
 
     @property
     def served_columns(self) -> dict[str, Column]:

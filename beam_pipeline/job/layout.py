@@ -39,6 +39,8 @@ class Layout:
     """The columns that a file may lack."""
     fixed: Mapping[str, Column] | None = None
     """The columns of a folder whose graph the rows must fit."""
+    to_predict: bool = False
+    """Whether the rows are to be scored. Their labels are then shown to the steps, but not needed."""
 
     @functools.cached_property
     def uses(self) -> list[Use]:

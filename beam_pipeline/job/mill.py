@@ -13,7 +13,7 @@ from beam_pipeline.analysis import counting
 from beam_pipeline.folder.staging import Staging
 from beam_pipeline.hashing import hash_strings
 from beam_pipeline.job.layout import Layout
-from beam_pipeline.job.rejects import rejects_of, stop_if_misled
+from beam_pipeline.job.rejects import rejects_of, stop_if_sample_misled
 from beam_pipeline.job.rows import TypedRows
 from beam_pipeline.job.settle import placing_columns
 from beam_pipeline.job.shards import Sharding, ShardWriter
@@ -77,7 +77,7 @@ class _Mill:
     def run(self) -> Tally:
         for block in self.task.blocks(self.plan.layout.reader, self.tally.log):
             self.plan.staging.check()
-            rows = TypedRows(block, self.plan.layout).finish()
+            rows = TypedRows(block, self.plan.layout, self.task.files).finish()
             self._account(rows)
             self._write(rows)
             if self.waiting_bytes > _MEASURED_BYTES:
@@ -92,11 +92,11 @@ class _Mill:
         return self.tally
 
     def _account(self, rows: TypedRows) -> None:
-        stop_if_misled(rows, self.task.files)
+        stop_if_sample_misled(rows)
         for file, count in zip(*np.unique(arrays.numpy(rows.block[FILE]), return_counts=True), strict=True):
             self.tally.read[str(self.task.files[file])] += int(count)
         self.tally.filtered += int(rows.filtered.sum())
-        if rejects := [reject for _, reject in rejects_of(rows, self.task.files)]:
+        if rejects := [reject for _, reject in rejects_of(rows)]:
             for reject in rejects:
                 self.tally.rejected[reject["file"]] += 1
                 self.tally.reasons.count(reject)

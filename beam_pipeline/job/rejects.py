@@ -1,7 +1,7 @@
 """Rejected rows: where each came from, why it was rejected, and whether there are too many."""
 
 import collections
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -11,7 +11,7 @@ import pyarrow as pa
 from beam_pipeline import arrays
 from beam_pipeline.errors import Error, brief
 from beam_pipeline.job.rows import TypedRows
-from beam_pipeline.sources.base import FAULT, FILE, LINE, RAW, ROW, File
+from beam_pipeline.sources.base import FAULT, FILE, LINE, RAW, ROW
 from beam_pipeline.sources.frames import spelled
 
 Reject = dict[str, Any]
@@ -19,26 +19,26 @@ _VALUE_CHARACTERS = 200
 _REASONS_SHOWN = 5
 
 
-def rejects_of(rows: TypedRows, sources: Mapping[int, File]) -> list[tuple[int, Reject]]:
+def rejects_of(rows: TypedRows) -> list[tuple[int, Reject]]:
     """Returns each rejected row's index and its description, in the order of the block."""
     found: list[tuple[int, Reject]] = []
     if rows.block[FAULT].null_count < len(rows.block):
         where = np.flatnonzero(arrays.mask(rows.block[FAULT].is_valid()))
-        found += _described(rows, sources, where, None, rows.block[FAULT].take(where).to_pylist())
+        found += _described(rows, where, None, rows.block[FAULT].take(where).to_pylist())
     for column, fault in rows.faults:
         where = np.flatnonzero(fault.rows)
-        found += _described(rows, sources, where, column, [fault.reason] * len(where))
+        found += _described(rows, where, column, [fault.reason] * len(where))
     return sorted(found, key=lambda pair: pair[0])
 
 
 def _described(
-    rows: TypedRows, sources: Mapping[int, File], where: np.ndarray, column: str | None, reasons: list[str]
+    rows: TypedRows, where: np.ndarray, column: str | None, reasons: list[str]
 ) -> Iterator[tuple[int, Reject]]:
     origin = (rows.cells[name].take(where).to_pylist() for name in (FILE, LINE, ROW))
     values = _shown(rows.cells[RAW if column is None else column].take(where))
     for index, file, line, row, value, reason in zip(where.tolist(), *origin, values, reasons, strict=True):
         place = {"row": row + 1} if line is None else {"line": line}
-        yield index, {"file": str(sources[file]), **place, "column": column, "value": value, "reason": reason}
+        yield index, {"file": str(rows.files[file]), **place, "column": column, "value": value, "reason": reason}
 
 
 def _shown(values: pa.Array) -> Iterator[str | None]:
@@ -57,11 +57,13 @@ def why(reject: Reject) -> str:
     return reject["reason"] if reject["column"] is None else f"column {reject['column']!r}{cell}: {reject['reason']}"
 
 
-def stop_if_misled(rows: TypedRows, sources: Mapping[int, File]) -> None:
+def stop_if_sample_misled(rows: TypedRows) -> None:
     for column, fault in rows.faults:
-        if fault.misled:
-            _, reject = next(_described(rows, sources, np.flatnonzero(fault.rows)[:1], column, [fault.reason]))
-            raise Error(f"{where(reject)}, {why(reject)}. The sample that was read at launch did not show this.")
+        if fault.contradicts_sample:
+            _, reject = next(_described(rows, np.flatnonzero(fault.rows)[:1], column, [fault.reason]))
+            raise Error(
+                f"{where(reject)}, {why(reject)}. The option was inferred from a sample that was not like this."
+            )
 
 
 @dataclass

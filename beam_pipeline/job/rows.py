@@ -1,6 +1,7 @@
 """Types a block's cells, runs the steps, and finds the rows that cannot be used."""
 
 import functools
+import posixpath
 from collections.abc import Collection, Iterator, Mapping
 
 import numpy as np
@@ -15,18 +16,18 @@ from beam_pipeline.job.layout import Layout
 from beam_pipeline.job.steps import run_steps
 from beam_pipeline.kinds.base import Coerced
 from beam_pipeline.kinds.cells import Fault, Faults, is_written, single
-from beam_pipeline.sources.base import FAULT, ORIGIN
+from beam_pipeline.sources.base import FAULT, FILE, ORIGIN, File
 from beam_pipeline.sources.frames import from_series
 
 
 class TypedRows:
     """Every column keeps the block's length, and masks say which rows count.
 
-    Faults in the `lenient` fields are ignored: `predict` shows labels to the steps, but does not need them.
+    `files` are those that the block's rows come from, by their index.
     """
 
-    def __init__(self, block: pa.Table, layout: Layout, lenient: Collection[str] = ()) -> None:
-        self.block, self._layout, self._lenient = block, layout, lenient
+    def __init__(self, block: pa.Table, layout: Layout, files: Mapping[int, File]) -> None:
+        self.block, self.files, self._layout = block, files, layout
         self.cells = dict(zip(block.schema.names, map(arrays.whole, block.columns), strict=True))
         self.good = ~arrays.mask(block[FAULT].is_valid())
         self.filtered = np.zeros(len(block), bool)
@@ -40,7 +41,7 @@ class TypedRows:
         if self._layout.spec.steps:
             self.cells |= self.derive(self._layout.derived, *self.run_steps())
             self._coerce(derived=True)
-        self._reject(late=True)
+        self._reject(after_steps=True)
         if self.decider is not None:
             missing = Fault(arrays.mask(self.decider.is_null()), "it decides the split, but is missing")
             self._add(self._layout.uses[-1].source, missing)
@@ -49,14 +50,20 @@ class TypedRows:
     def _coerce(self, derived: bool) -> None:
         for index, use in enumerate(self._layout.uses):
             if (use.source in self._layout.derived) == derived:
-                self._coerced[index] = use.kind.coerce(self.cells[use.source])
-        self._reject(late=False)
+                self._coerced[index] = use.kind.coerce_beside(self.cells[use.source], self._folders())
+        self._reject(after_steps=False)
 
-    def _reject(self, late: bool) -> None:
+    def _folders(self) -> Iterator[str]:
+        for index in self.cells[FILE].to_pylist():
+            yield posixpath.dirname(self.files[index].path)
+
+    def _reject(self, after_steps: bool) -> None:
         for index, coerced in self._coerced.items():
+            use = self._layout.uses[index]
             for fault in coerced.faults:
-                if fault.is_late == late and self._layout.uses[index].field not in self._lenient:
-                    self._add(self._layout.uses[index].source, fault)
+                is_excused = self._layout.to_predict and (fault.is_read or use.field in self._layout.spec.labels)
+                if fault.after_steps == after_steps and not is_excused:
+                    self._add(use.source, fault)
 
     def _add(self, column: str, fault: Fault) -> None:
         if (rows := fault.rows & self.good).any():

@@ -3,7 +3,7 @@
 import collections
 import contextlib
 import dataclasses
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 import pyarrow as pa
 
@@ -51,9 +51,9 @@ def placing_columns(spec: Spec) -> Iterator[None]:
 def settle(spec: Spec, code: Code, sources: Sequence[File], to_predict: bool = False) -> Layout:
     markers = {name: _with_markers(kind, spec) for name, kind in spec.fields.items()}
     decider = _with_markers(spec.splitter.reader(), spec).model_copy(update={"verbatim": spec.verbatim})
-    layout = Layout(spec.with_fields(markers), code, None if to_predict else decider)
-    lenient = spec.labels if to_predict else {}
-    optional = frozenset(layout.sources) - {use.source for use in layout.uses if use.field not in lenient}
+    layout = Layout(spec.with_fields(markers), code, None if to_predict else decider, to_predict=to_predict)
+    unneeded = spec.labels if to_predict else {}
+    optional = frozenset(layout.sources) - {use.source for use in layout.uses if use.field not in unneeded}
     layout = dataclasses.replace(layout, optional=frozenset(layout.sources) if spec.steps else optional)
     log = ReadLog()
     with placing_columns(spec):
@@ -63,20 +63,20 @@ def settle(spec: Spec, code: Code, sources: Sequence[File], to_predict: bool = F
     )
     unfound = frozenset(layout.sources) - log.found if spec.steps else frozenset()
     samples = {name: joined([block[name] for block in blocks]) for name in layout.sources if name not in unfound}
-    layout = dataclasses.replace(_settled(layout, samples, hints, lenient), optional=optional, derived=unfound)
+    layout = dataclasses.replace(_settled(layout, samples, hints), optional=optional, derived=unfound)
     if not spec.steps:
         return layout
-    made = _run_steps(layout, blocks, lenient)
-    layout = _settled(layout, {name: joined(made.get(name, [])) for name in unfound}, hints, lenient)
+    made = _run_steps(layout, blocks, sources)
+    layout = _settled(layout, {name: joined(made.get(name, [])) for name in unfound}, hints)
     # A column that the steps did not make may yet be in files that declare no columns; if not, the job will say so.
     return dataclasses.replace(layout, derived=frozenset(made) if made or blocks else unfound)
 
 
-def _run_steps(layout: Layout, blocks: Sequence[pa.Table], lenient: Collection[str]) -> dict[str, list[pa.Array]]:
+def _run_steps(layout: Layout, blocks: Sequence[pa.Table], sources: Sequence[File]) -> dict[str, list[pa.Array]]:
     """Returns samples of the columns that the steps add."""
     made = collections.defaultdict(list)
     for block in blocks:
-        rows = TypedRows(block.drop_columns(list(layout.derived)), layout, lenient)
+        rows = TypedRows(block.drop_columns(list(layout.derived)), layout, {file.index: file for file in sources})
         kept, frame = rows.run_steps()
         names = [name for name in layout.derived if name in frame.columns or not len(kept)]
         for name, cells in rows.derive(names, kept, frame).items():
@@ -89,8 +89,10 @@ def _with_markers(kind: Kind, spec: Spec) -> Kind:
     return kind.model_copy(update={"missing": markers}) if markers else kind
 
 
-def _settled(layout: Layout, samples: Mapping[str, pa.Array], hints: Hints, lenient: Collection[str]) -> Layout:
+def _settled(layout: Layout, samples: Mapping[str, pa.Array], hints: Hints) -> Layout:
     """Settles the uses of the sampled columns. One column's decimal commas are evidence for the others."""
+    if layout.to_predict:  # A row's answer depends on what training decided, never on the rows beside it.
+        return layout
     uses = [use for use in layout.uses if use.source in samples and (use.field is not None or not use.is_stored)]
     results = [_attempt(use.kind, samples[use.source], hints) for use in uses]
     if any(getattr(result, "decimal", None) == "," for result in results):
@@ -102,7 +104,7 @@ def _settled(layout: Layout, samples: Mapping[str, pa.Array], hints: Hints, leni
             decider = result
         elif isinstance(result, Kind) and use.field is not None:
             fields[use.field] = result
-        elif use.field not in lenient:
+        else:
             place = layout.spec.place_of_column(use.source) if use.field is None else layout.spec.place(use.field)
             raise Error(f"{place}: {result}")
     return dataclasses.replace(layout, spec=layout.spec.with_fields(fields), decider=decider)
@@ -110,6 +112,6 @@ def _settled(layout: Layout, samples: Mapping[str, pa.Array], hints: Hints, leni
 
 def _attempt(kind: Kind, sample: pa.Array, hints: Hints) -> Kind | Error:
     try:
-        return kind.settle(kind.lookup.table if kind.lookup else sample, hints)
+        return kind.infer_options(sample, hints)
     except Error as error:
         return error

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import abc
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Protocol, Self
 
@@ -123,6 +123,10 @@ class Kind(Options, abc.ABC):
         """Equal for kinds that can share one stored column."""
         return self.storage, *([] if self.lookup else [repr(getattr(self, key)) for key in self.reading_options])
 
+    def infer_options(self, sample: pa.Array, hints: Hints) -> Self:
+        """Settles the kind on a sample of its column or, where it has a lookup, on the lookup's values."""
+        return self.settle(self.lookup.table if self.lookup else sample, hints)
+
     def settle(self, sample: pa.Array, hints: Hints) -> Self:
         """Returns the kind with what the spec left open decided, or raises an Error that names the option."""
         return self
@@ -149,6 +153,10 @@ class Kind(Options, abc.ABC):
         keys = self.read_keys(raw, faults)
         return Coerced(self.look_up(keys, faults), keys, faults)
 
+    def coerce_beside(self, raw: pa.Array, folders: Iterable[str]) -> Coerced:
+        """Like `coerce`, for a kind whose cells may be paths. `folders` has the folder of each row's file."""
+        return self.coerce(raw)
+
     def read_keys(self, raw: pa.Array, faults: Faults) -> pa.Array:
         """Returns the keys that the cells hold for the lookup."""
         return self.tokens(raw, faults)
@@ -159,7 +167,7 @@ class Kind(Options, abc.ABC):
         found, table_faults = self.lookup.find(keys), Faults()
         values = self.read(self.lookup.table, table_faults)
         for fault in table_faults:
-            faults.add(fault.rows[arrays.numpy(found)], f"after the lookup, {fault.reason}", *fault[2:])
+            faults.add_for(fault.rows[arrays.numpy(found)], fault._replace(reason=f"after the lookup, {fault.reason}"))
         return values.take(found)
 
     # Analysis

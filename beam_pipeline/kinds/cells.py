@@ -17,21 +17,28 @@ class Fault(NamedTuple):
     rows: np.ndarray
     """A mask."""
     reason: str
-    misled: bool = False
-    """Whether the cell shows that a choice made on the sample was wrong, which stops the job."""
-    is_late: bool = False
-    """Whether the cell could be read, so that the steps may still drop its row before it is rejected."""
+    contradicts_sample: bool = False
+    """Whether the cell shows that an option inferred from the sample was wrong, which stops `prepare`."""
+    is_read: bool = False
+    """Whether the cell was read all the same, as it has only one reading. `predict` then scores its row."""
+    after_steps: bool = False
+    """Whether the steps may still drop the row, before it is rejected."""
 
 
 class Faults(list[Fault]):
-    def add(self, rows: np.ndarray, reason: str, misled: bool = False, is_late: bool = False) -> None:
+    def add(self, rows: np.ndarray, reason: str, **flags: bool) -> None:
         if rows.any():
-            self.append(Fault(rows, reason, misled, is_late))
+            self.append(Fault(rows, reason, **flags))
 
-    def add_from_items(self, inner: "Faults", lengths: np.ndarray) -> None:
+    def add_for(self, rows: np.ndarray, fault: Fault) -> None:
+        """Passes on a fault that was found in other terms, such as those of distinct values or of a list's items."""
+        if rows.any():
+            self.append(fault._replace(rows=rows))
+
+    def add_from_items(self, item_faults: "Faults", lengths: np.ndarray) -> None:
         """Faults each list that holds a faulty item."""
-        for fault in inner:
-            self.add(arrays.run_sums(fault.rows, lengths) > 0, *fault[1:])
+        for fault in item_faults:
+            self.add_for(arrays.run_sums(fault.rows, lengths) > 0, fault)
 
 
 def plain(cells: pa.Array) -> pa.Array:
@@ -69,6 +76,11 @@ def refuse(cells: pa.Array, faults: Faults, reason: str, kind: pa.DataType) -> p
     """Faults every cell that is not null, for a column whose type cannot be read at all."""
     faults.add(arrays.mask(cells.is_valid()), f"{reason} but {cells.type}")
     return pa.nulls(len(cells), kind)
+
+
+def holds(text: pa.Array, character: str) -> bool:
+    """Tells whether any of the texts holds an ASCII character, far faster than a search of each."""
+    return bool((arrays.unpack(text)[0] == ord(character)).any())
 
 
 def is_in(values: pa.Array, choices: Collection[str]) -> np.ndarray:

@@ -50,7 +50,7 @@ class Classified(Required):
             return tokens
         if not self.indexed:
             faults.add(
-                present & ~cells.is_in(tokens, self.vocabulary), "it is not in the label's vocabulary", is_late=True
+                present & ~cells.is_in(tokens, self.vocabulary), "it is not in the label's vocabulary", after_steps=True
             )
             return tokens
         count = len(self.vocabulary)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import math
 import zoneinfo
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Literal, Self
@@ -13,11 +12,12 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 import pydantic
+from pydantic.json_schema import SkipJsonSchema
 
 from beam_pipeline import arrays
 from beam_pipeline.errors import Error, suggest
 from beam_pipeline.folder.manifest import FIRST_ID, MISSING_TIMESTAMP, Storage, Tensor
-from beam_pipeline.kinds import cells, dates, numerals, spelling
+from beam_pipeline.kinds import cells, dates, epochs, numerals, spelling
 from beam_pipeline.kinds.base import FLAG, Bound, Fitted, Graph, Hints, Kind
 from beam_pipeline.kinds.cells import Faults
 from beam_pipeline.kinds.measures import Findings, Measure, Moments
@@ -26,8 +26,6 @@ if TYPE_CHECKING:
     import tensorflow as tf
 
 _STORAGE = Storage(type="timestamp")
-_MICROSECONDS = {"s": 1e6, "ms": 1e3, "us": 1.0, "ns": 1e-3}
-_YEAR_9999 = 253_402_300_800e6
 _DAY = 86_400
 _CALENDAR = {"_hour": 24, "_weekday": 7, "_day": 31, "_month": 12}
 
@@ -40,6 +38,8 @@ class Datetime(Kind):
     """A strptime format; `day-first` or `month-first`; or `s`, `ms`, `us` or `ns` for a count since 1970."""
     timezone: str = "UTC"
     """The zone of times that name none, and of the calendar features."""
+    is_far_from_1970: SkipJsonSchema[bool] = False
+    """Whether the counts in the sample were. A count that lands in the first weeks of 1970 is then in another unit."""
 
     reading_options = ("format", "timezone", "missing")
 
@@ -55,7 +55,7 @@ class Datetime(Kind):
     def _known_format(cls, format: str) -> str:
         if "%" in format:
             dates.by_format(pa.array(["x"]), format, "UTC")
-        elif format not in (*dates.ORDERS, *_MICROSECONDS):
+        elif format not in (*dates.ORDERS, *epochs.UNITS):
             raise ValueError(f"{format!r} is not a format. Write one such as %d/%m/%Y, day-first, month-first or s.")
         return format
 
@@ -68,20 +68,20 @@ class Datetime(Kind):
 
     def settle(self, sample: pa.Array, hints: Hints) -> Self:
         sample = cells.single(sample, Faults())
-        if not self.is_open("format") or pa.types.is_temporal(sample.type):
+        if self.format or pa.types.is_temporal(sample.type):
             return self
         text = self._text(sample, Faults()).drop_null().unique()
         unread = text.filter(dates.parse(text, None, self.timezone).is_null())
         counts = arrays.numpy(numerals.parse(unread, Faults()).drop_null())
         if 2 * len(counts) > len(text):
-            digits = math.log10(max(1, np.median(np.abs(counts))))
-            if digits < 8:
+            if not (unit := epochs.usual_unit(counts)):
                 raise Error(f"{unread[0].as_py()!r} could be many dates. Set `format`, such as %Y or s.")
-            return self.inferring(format=list(_MICROSECONDS)[int(np.clip((digits - 8) // 3, 0, 3))])
+            is_far = not epochs.around_1970(counts, unit).any()
+            return self.inferring(format=unit).model_copy(update={"is_far_from_1970": is_far})
         day, month = (dates.parse(unread, order, self.timezone) for order in dates.ORDERS)
         if day.null_count != month.null_count:
             return self.inferring(format=dates.ORDERS[month.null_count < day.null_count])
-        if day.null_count == len(unread) or self.format:
+        if day.null_count == len(unread):
             return self
         example = unread.filter(day.is_valid() if day.equals(month) else pc.not_equal(day, month).fill_null(True))[0]
         raise Error(
@@ -94,22 +94,42 @@ class Datetime(Kind):
         if pa.types.is_timestamp(values.type) or pa.types.is_date(values.type):
             return dates.localized(values, self.timezone)
         text, format = self._text(values, faults), self.format or ""
-        if format in _MICROSECONDS:
-            counts = np.rint(arrays.numpy(numerals.parse(text, Faults())) * _MICROSECONDS[format])
-            usable = np.abs(counts) < _YEAR_9999
-            instants = pa.array(np.where(usable, counts, 0).astype(np.int64), dates.INSTANT, mask=~usable)
-        elif "%" in format:
+        if "%" in format:
             instants = dates.by_format(text, format, self.timezone)
+        elif format in epochs.UNITS:
+            instants = self._read_counts(text, format, faults)
         else:
             instants = dates.parse(text, self.format, self.timezone)
-        if instants.null_count == text.null_count:
+        if instants.null_count > text.null_count and self.is_open("format"):
+            unread = arrays.blank(text, ~arrays.nulls(instants))
+            instants = pc.coalesce(instants, self._read_unlike_sample(unread, faults))
+        reason = f"it is not a date in the format {format}" if "%" in format else "it is not a date"
+        faults.add(arrays.nulls(instants) & ~arrays.nulls(text), reason)
+        return instants
+
+    def _read_counts(self, text: pa.Array, unit: str, faults: Faults) -> pa.Array:
+        numbers = numerals.parse(text, Faults())
+        counts = arrays.numpy(numbers)
+        instants = epochs.instants(counts, unit)
+        strays = epochs.in_coarser_unit(counts, unit) & self.is_open("format")
+        # Among birthdays, a few such counts are just what they seem. More than all those near them are not.
+        if self.is_far_from_1970 or strays.sum() > epochs.around_1970(counts, unit).sum():
+            reason = f"it is not a count of {unit} like the sample's, or it lies in 1970; set `format`"
+            faults.add(strays, reason, contradicts_sample=True, is_read=not self.is_far_from_1970)
+        if numbers.null_count == text.null_count:
             return instants
-        unread = arrays.mask(instants.is_null()) & arrays.mask(text.is_valid())
-        if self.is_open("format"):
-            for order in dates.ORDERS:
-                fits = arrays.mask(dates.parse(arrays.blank(text, ~unread), order, self.timezone).is_valid())
-                faults.add(fits, "it is not written like the dates in the sample; set `format`", misled=True)
-        faults.add(unread, f"it is not a date in the format {format}" if "%" in format else "it is not a date")
+        return pc.coalesce(instants, dates.parse(arrays.blank(text, ~arrays.nulls(numbers)), None, self.timezone))
+
+    def _read_unlike_sample(self, text: pa.Array, faults: Faults) -> pa.Array:
+        """Faults the texts that another `format` would read, and reads those that have only one reading."""
+        day_first, month_first = (dates.parse(text, order, self.timezone) for order in dates.ORDERS)
+        two_ways = arrays.mask(pc.not_equal(day_first, month_first))
+        instants = arrays.blank(pc.coalesce(day_first, month_first), two_ways)
+        is_count = epochs.in_any_unit(arrays.numpy(numerals.parse(text, Faults())))
+        reason = "it is not written like the dates in the sample; set `format`"
+        faults.add(~arrays.nulls(instants), reason, contradicts_sample=True, is_read=True)
+        faults.add(two_ways, "it could have the day or the month first; set `format`", contradicts_sample=True)
+        faults.add(is_count, "it could be a count since 1970, in a new unit; set `format`", contradicts_sample=True)
         return instants
 
     def measure(self, values: pa.ChunkedArray) -> Measure:

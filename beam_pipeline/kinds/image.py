@@ -3,20 +3,22 @@
 from __future__ import annotations
 
 import io
+import itertools
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Annotated, Literal, Self
 
 import numpy as np
 import pyarrow as pa
 from pydantic import Field
+from pydantic.json_schema import SkipJsonSchema
 
 from beam_pipeline import arrays, files, limits
 from beam_pipeline.errors import Error
 from beam_pipeline.folder.manifest import Storage, Tensor
 from beam_pipeline.frameworks import import_tensorflow
 from beam_pipeline.kinds import cells
-from beam_pipeline.kinds.base import FLAG, Bound, Fitted, Graph, Hints, Kind
+from beam_pipeline.kinds.base import FLAG, Bound, Coerced, Fitted, Graph, Hints, Kind
 from beam_pipeline.kinds.cells import Faults
 from beam_pipeline.kinds.measures import Findings
 from beam_pipeline.options import Path
@@ -69,6 +71,14 @@ def _fetch(path: str | None, folder: str) -> tuple[bytes | None, str]:
         return None, "the image file cannot be read"
 
 
+def _fetch_first(path: str | None, folders: Sequence[str]) -> tuple[bytes | None, str]:
+    for folder in dict.fromkeys(folders):
+        encoded, reason = _fetch(path, folder)
+        if not reason:
+            break
+    return encoded, reason
+
+
 class Image(Kind):
     """An encoded image, or the path of one. The graph gives RGB floats from 0 to 1."""
 
@@ -77,6 +87,7 @@ class Image(Kind):
     """The side of a square, or [height, width]."""
     folder: Path | None = None
     """Where relative paths start from; by default the source's folder or the spec's, whichever holds the images."""
+    spec_folder: SkipJsonSchema[Path] = Field(".", validate_default=True, exclude=True)
 
     is_sampled = False
     reading_options = ("folder", "missing")
@@ -104,14 +115,26 @@ class Image(Kind):
     def finds(self, paths: pa.Array) -> bool:
         return any(not _fetch(path, self.folder or "")[1] for path in paths.to_pylist())
 
+    def coerce_beside(self, raw: pa.Array, folders: Iterable[str]) -> Coerced:
+        """Where `folder` is not stated, a row's image is the one beside its own file, if there is one."""
+        if self.lookup or not self.is_open("folder"):
+            return self.coerce(raw)
+        faults = Faults()
+        images = self._read(raw, ([folder, self.spec_folder, self.folder or ""] for folder in folders), faults)
+        return Coerced(images, images, faults)
+
     def read(self, raw: pa.Array, faults: Faults) -> pa.Array:
+        return self._read(raw, itertools.repeat([self.folder or ""]), faults)
+
+    def _read(self, raw: pa.Array, folders: Iterable[Sequence[str]], faults: Faults) -> pa.Array:
+        """`folders` has, for each row, the folders to try a relative path from."""
         values = cells.single(raw, faults)
         if pa.types.is_struct(values.type):  # As Hugging Face data sets store them.
             values = descend(values, ["bytes"]) or values
         if arrays.is_bytes(values.type):
             found = [(encoded or None, "") for encoded in values.to_pylist()]
         else:
-            found = [_fetch(path, self.folder or "") for path in self._paths(values, faults).to_pylist()]
+            found = list(map(_fetch_first, self._paths(values, faults).to_pylist(), folders))
         reasons = np.array([reason or (_why_unreadable(encoded) if encoded else "") for encoded, reason in found])
         for reason in sorted(set(reasons.tolist()) - {""}):
             faults.add(reasons == reason, reason)

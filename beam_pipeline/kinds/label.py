@@ -11,5 +11,5 @@ class Required(Kind):
 
     def coerce(self, raw: pa.Array) -> Coerced:
         coerced = super().coerce(raw)
-        coerced.faults.add(arrays.nulls(coerced.values), "the label is missing", is_late=True)
+        coerced.faults.add(arrays.nulls(coerced.values), "the label is missing", after_steps=True)
         return coerced

@@ -61,7 +61,7 @@ class Numeric(Kind):
             kind = self.model_copy(
                 update={"decimal": hints.decimal, "inferred": sorted({*self.inferred} - {"decimal"})}
             )
-        elif self.is_open("decimal") and cells.is_written(single := cells.single(sample, Faults())):
+        elif self.decimal is None and cells.is_written(single := cells.single(sample, Faults())):
             kind = self.inferring(decimal=self._decimal(self._text(single, Faults()), hints))
         if kind.dtype:
             return kind
@@ -78,8 +78,8 @@ class Numeric(Kind):
         counts, doubtful = numerals.evidence(text)
         if any(counts.values()):
             return max(counts, key=counts.__getitem__)
-        if self.decimal or not doubtful:
-            return self.decimal
+        if not doubtful:
+            return "," if hints.has_decimal_commas else None
         if len(doubtful) == 1 and ("," in doubtful) == hints.has_decimal_commas:
             return next(iter(doubtful))
         mark, example = doubtful.popitem()
@@ -104,7 +104,9 @@ class Numeric(Kind):
         sizes = np.where(np.isin(numbers, self.markers), 0, np.abs(numbers))
         faults.add(sizes > _LARGEST, "it is infinite, or too large")
         too_large = (sizes > largest) & (sizes <= _LARGEST)
-        faults.add(too_large, "it is too large for float32; set `dtype: float64`", self.is_open("dtype"))
+        faults.add(
+            too_large, "it is too large for float32; set `dtype: float64`", contradicts_sample=self.is_open("dtype")
+        )
         return pa.array(numbers, mask=unusable)
 
     def curve(self, values: np.ndarray) -> np.ndarray:

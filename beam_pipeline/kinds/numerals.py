@@ -31,13 +31,9 @@ def _tidied(values: pa.Array) -> pa.Array:
     return pc.coalesce(_DIGITS.take(pc.index_in(pc.ascii_lower(values), _BOOLEANS)), values)
 
 
-def _holds(values: pa.Array, mark: str) -> bool:
-    return bool((arrays.unpack(values)[0] == ord(mark)).any())
-
-
 def evidence(values: pa.Array) -> tuple[dict[str, int], dict[str, str]]:
     """Returns, per mark, how many cells read with it alone, and a cell like 1,234 that reads both ways."""
-    if not _holds(values, ".") and not _holds(values, ","):
+    if not cells.holds(values, ".") and not cells.holds(values, ","):
         return {".": 0, ",": 0}, {}
     values = _tidied(values)
     dot, comma = _reads(values, "."), _reads(values, ",")
@@ -48,26 +44,36 @@ def evidence(values: pa.Array) -> tuple[dict[str, int], dict[str, str]]:
 
 
 def parse(values: pa.Array, faults: Faults, mark: str | None = ".", is_stated: bool = True) -> pa.Array:
-    """Reads text as float64. With no `mark`, a point is decimal, and nothing is assumed of a comma."""
-    if mark != "," or not _holds(values, "."):
+    """Reads text as float64. With no `mark`, a point is decimal, and nothing is assumed of a comma.
+
+    Unless the mark `is_stated`, a cell that is a number only with the other mark is read with that one.
+    """
+    if mark != "," or not cells.holds(values, "."):
         with contextlib.suppress(pa.ArrowInvalid):
             return (pc.replace_substring(values, ",", ".") if mark == "," else values).cast(pa.float64())
     encoded = values.dictionary_encode()
-    distinct, inner = _tidied(encoded.dictionary), Faults()
-    point = mark or "."
-    good = _reads(distinct, point)
-    if mark is None:
-        good &= ~arrays.mask(pc.match_substring(distinct, ","))
-    bad = ~good & arrays.mask(distinct.is_valid())
-    if bad.any():
-        other = bad & (_reads(distinct, ".") | _reads(distinct, ","))
-        inner.add(other, f"it does not have {point!r} as its decimal mark; set `decimal`", misled=not is_stated)
-        inner.add(bad & ~other, "it is not a number")
-    digits = pc.replace_substring_regex(arrays.blank(distinct, ~good), f"[{_OTHER[point]}{_SPACERS}+]", "")
-    digits = pc.replace_substring(pc.replace_substring(digits, point, "."), "−", "-")
-    for fault in inner:
-        faults.add(arrays.mask(pa.array(fault.rows).take(encoded.indices)), fault.reason, fault.misled)
-    return digits.cast(pa.float64()).take(encoded.indices)
+    distinct, distinct_faults = _tidied(encoded.dictionary), Faults()
+    reads = {point: _reads(distinct, point) for point in _OTHER}
+    expected = reads[mark] if mark else reads["."] & ~arrays.mask(pc.match_substring(distinct, ","))
+    numbers = _read_with(distinct, expected, mark or ".")
+    if (unread := ~expected & arrays.mask(distinct.is_valid())).any():
+        for point, other in _OTHER.items():
+            one_way = unread & reads[point] & ~reads[other]
+            reason = f"it is a number only with {point!r} as the decimal mark; set `decimal`"
+            distinct_faults.add(one_way, reason, contradicts_sample=not is_stated, is_read=not is_stated)
+            numbers = numbers if is_stated else pc.coalesce(numbers, _read_with(distinct, one_way, point))
+        reason = "its comma could be a decimal mark or a thousands separator; set `decimal`"
+        distinct_faults.add(unread & reads["."] & reads[","], reason, contradicts_sample=True)
+        distinct_faults.add(unread & ~reads["."] & ~reads[","], "it is not a number")
+    for fault in distinct_faults:
+        faults.add_for(arrays.mask(pa.array(fault.rows).take(encoded.indices)), fault)
+    return numbers.take(encoded.indices)
+
+
+def _read_with(text: pa.Array, where: np.ndarray, mark: str) -> pa.Array:
+    """Reads the marked texts, which all have this decimal mark, and gives null for the others."""
+    digits = pc.replace_substring_regex(arrays.blank(text, ~where), f"[{_OTHER[mark]}{_SPACERS}+]", "")
+    return pc.replace_substring(pc.replace_substring(digits, mark, "."), "−", "-").cast(pa.float64())
 
 
 def floats(values: pa.Array, faults: Faults) -> pa.Array:

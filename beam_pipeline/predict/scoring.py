@@ -82,11 +82,11 @@ def score(task: Task, scoring: Scoring, log: ReadLog) -> Iterator[pa.Table]:
     layout = scoring.layout
     with placing_columns(layout.spec):
         for block in task.blocks(layout.reader, log):
-            rows = TypedRows(block, layout, lenient=scoring.card.targets).finish()
+            rows = TypedRows(block, layout, task.files).finish()
             columns = [rows.stored[layout.text_column(name)][0] for name in dict.fromkeys(layout.spec.keep)]
             spread = pa.array(np.cumsum(rows.good) - 1, mask=~rows.good)
             columns += [own.take(spread) for own in _predict(rows, scoring)]
-            columns.append(_errors(rows, task))
+            columns.append(_errors(rows))
             if scoring.with_places:
                 first = min(task.files)
                 names = pa.array([str(task.files.get(index, "")) for index in range(first, max(task.files) + 1)])
@@ -94,12 +94,12 @@ def score(task: Task, scoring: Scoring, log: ReadLog) -> Iterator[pa.Table]:
             yield pa.table(columns, scoring.schema)
 
 
-def _errors(rows: TypedRows, task: Task) -> pa.Array:
+def _errors(rows: TypedRows) -> pa.Array:
     if rows.good.all():
         return pa.nulls(len(rows.good), pa.string())
     errors = np.full(len(rows.good), None, object)
     errors[rows.filtered] = "a step dropped the row"
-    for index, reject in rejects.rejects_of(rows, task.files):
+    for index, reject in rejects.rejects_of(rows):
         errors[index] = rejects.why(reject)
     return pa.array(errors, pa.string())
 

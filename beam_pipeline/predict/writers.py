@@ -12,8 +12,8 @@ import pyarrow.parquet
 
 from beam_pipeline import arrays
 
-# What a spreadsheet would run. A plain negative number is not a formula.
-_FORMULA, _NUMBER = r"^(?:[\t\r]|\s*[-=+@＝＋－＠])", r"^-(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?$"
+# What a spreadsheet would run. A plain number with a sign is not a formula.
+_FORMULA, _NUMBER = r"^(?:[\t\r]|\s*[-=+@＝＋－＠])", r"^[-+](?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?$"
 _NEEDS_ESCAPES = r'["\\\x00-\x1f]'
 
 
