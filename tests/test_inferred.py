@@ -6,8 +6,9 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pytest
+import tensorflow as tf
 from helpers import ALL_TRAIN, fails, read_cells, tensors, write
-from sample_data import png, write_records
+from sample_data import png
 
 import recordmill
 from beam_pipeline.folder.code import Code
@@ -139,7 +140,11 @@ def test_each_file_has_the_images_beside_it(tmp_path):
 
 
 def test_a_delimited_cell_in_an_example_is_split_whatever_its_neighbours(tmp_path):
-    write_records(tmp_path / "a.tfrecord", [{"v": ["a|b"]}, {"v": ["c", "d"]}, {"w": [1]}])
+    with tf.io.TFRecordWriter(str(tmp_path / "a.tfrecord")) as writer:
+        for tokens in ([b"a|b"], [b"c", b"d"], []):
+            writer.write(
+                tf.train.Example(features={"feature": {"v": {"bytes_list": {"value": tokens}}}}).SerializeToString()
+            )
     assert read_cells(tmp_path, {"v": {"kind": "set", "separator": "|"}})[0] == {"v": [["a", "b"], ["c", "d"], []]}
 
 

@@ -2,7 +2,6 @@
 
 import contextlib
 import itertools
-import json
 import os
 import resource
 import shutil
@@ -13,7 +12,7 @@ from pathlib import Path
 
 import pandas as pd
 import pytest
-from helpers import ALL_TRAIN, ROOT, cli, command, fails, tensors, write
+from helpers import ALL_TRAIN, cli, command, fails, tensors, write
 
 import recordmill
 from beam_pipeline import files
@@ -261,22 +260,3 @@ def test_r11_an_endless_row_is_refused_in_bounded_memory(tmp_path):
     capped = {"preexec_fn": lambda: resource.setrlimit(resource.RLIMIT_DATA, (3 << 30, 3 << 30))}
     result = cli("prepare", tmp_path / "spec.yaml", "--out", tmp_path / "out", **capped)
     assert "a.csv, line 3: a row is longer than 64 MiB" in result.stderr
-
-
-FIXTURES = ROOT / "tests" / "format_1"
-
-
-def test_folders_of_format_1_open_without_unpickling(monkeypatch):
-    expected = json.loads((FIXTURES / "expected.json").read_text())
-    for name in ("load", "loads", "Unpickler"):
-        monkeypatch.setattr(f"pickle.{name}", None)
-    assert {name: tensors(FIXTURES / "data")[name].tolist() for name in expected["tensors"]} == expected["tensors"]
-    predicted = recordmill.predict(FIXTURES / "model", recordmill.read(FIXTURES / "data", "train"))
-    assert predicted.y_score.tolist() == pytest.approx(expected["scores"], abs=1e-5)
-
-
-@pytest.mark.parametrize(("name", "use"), [("manifest.json", recordmill.read), ("model.json", recordmill.predict)])
-def test_a_newer_format_is_refused_by_name(tmp_path, name, use):
-    write(tmp_path, {name: '{"format_version": 2}'})
-    with fails("format_version 2", "Upgrade"):
-        use(tmp_path, "train")

@@ -24,16 +24,17 @@ outputs = serve(**{name: tf.constant(own) for name, own in json.loads(sys.argv[2
 print(json.dumps(outputs["z_score"].numpy().tolist()))
 """
 TOKENS = ["a", "a\nb", "a\r", "a\0"]
+NAMES = ("unit_price", "Unit Price", "a/b", "2020", "e-mail", "_c0", "class", "self", "日本")
 
 
 @pytest.fixture(scope="module")
 def awkward(tmp_path_factory):
     """Awkward names and tokens, in no alphabetical order. The model has been moved, and its data folder deleted."""
     folder, rng = tmp_path_factory.mktemp("awkward"), np.random.default_rng(0)
-    frame = pd.DataFrame({name: rng.normal(size=400) for name in ("unit_price", "Unit Price", "a/b", "2020", "e-mail")})
+    frame = pd.DataFrame({name: rng.normal(size=400) for name in NAMES})
     frame["Token"], frame["key"] = pd.Series(TOKENS * 100, dtype=object), "k"
     frame["z"], frame["b c"] = ["w", "x", "y", "z"] * 100, 5 + frame["Unit Price"] - 2 * frame["unit_price"]
-    features = dict.fromkeys(frame.columns[:5], "number") | {"Token": "category"}
+    features = dict.fromkeys(NAMES, "number") | {"Token": "category"}
     recordmill.prepare(
         {"features": features, "labels": {"z": "category", "b c": "number"}, "keep": "key", **ALL_TRAIN},
         folder / "data",
@@ -47,7 +48,7 @@ def awkward(tmp_path_factory):
 
 def test_s3_t3_t6_names_and_tokens_survive_export(awkward):
     model, frame = awkward
-    predicted = recordmill.predict(model, frame[frame.columns[6::-1]])
+    predicted = recordmill.predict(model, frame.drop(columns=["z", "b c"]).iloc[:, ::-1])
     assert list(predicted) == ["key", "z", "z_score", "b c", "error"]
     assert predicted.z.tolist() == frame.z.tolist()
     assert np.abs(predicted["b c"] - frame["b c"]).mean() < 0.3
@@ -59,7 +60,7 @@ def test_t4_tensorflow_alone_gives_the_same_predictions(awkward):
     model, frame = awkward
     rows = frame[:5].assign(Token=[*TOKENS, "unseen"])
     inputs = json.loads((model / "signature.json").read_text())["inputs"]
-    assert {"unit_price", "2020", "e-mail", "Token"} < inputs.keys()
+    assert {"unit_price", "2020", "e-mail", "Token", "c0", "class_"} < inputs.keys()
     request = json.dumps({name: rows[own["column"]].tolist() for name, own in inputs.items()})
     served = subprocess.run(
         [sys.executable, "-c", ALONE, model / "saved_model", request], capture_output=True, check=True
@@ -108,6 +109,16 @@ def test_both_signatures_keras_and_predict_agree(model, prepared, table):
     np.testing.assert_allclose(tf.sigmoid(logits[:, 0]), predicted.is_big_score, atol=1e-5)
 
 
+def test_both_signatures_take_an_empty_batch(model, table):
+    signatures = tf.saved_model.load(str(model / "saved_model")).signatures
+    no_rows = {name: values[:0] for name, values in raw_inputs(table[1:3]).items()}
+    for served in (
+        signatures["serving_default"](**no_rows),
+        signatures["serve_examples"](examples=tf.constant([], tf.string)),
+    ):
+        assert {values.shape[0] for values in served.values()} == {0}
+
+
 def test_the_export_holds_no_optimizer_state(model):
     weights = sum(own.nbytes for own in keras.saving.load_model(model / "model.keras").get_weights())
     assert sum(path.stat().st_size for path in (model / "saved_model" / "variables").iterdir()) < 1.1 * weights
@@ -138,7 +149,7 @@ def test_the_request_that_show_prints_works(model):
 @pytest.fixture
 def to_score(awkward, tmp_path):
     model, frame = awkward
-    rows = frame[:4].assign(key=["=1+1", "-5", 'a "b"\n', "@x"], Token="a").astype({"unit_price": object})
+    rows = frame[:4].assign(key=["@x", "+1", 'a "b"\n', "+1+1"], Token="a").astype({"unit_price": object})
     rows.loc[1, "unit_price"] = "oops"
     rows.drop(columns=["z", "b c"]).to_csv(tmp_path / "in.csv", index=False, sep=";")
     return model, tmp_path / "in.csv", rows.key.tolist()
@@ -149,7 +160,7 @@ def test_o7_formulas_are_text_in_csv_and_exact_elsewhere(to_score, tmp_path):
     for name in ("out.csv", "out.jsonl", "out.parquet"):
         assert "1 could not be scored" in invoke("predict", model, source, "--out", tmp_path / name)
     with open(tmp_path / "out.csv", newline="") as file:
-        assert [row["key"] for row in csv.DictReader(file)] == ["'=1+1", "-5", 'a "b"\n', "'@x"]
+        assert [row["key"] for row in csv.DictReader(file)] == ["'@x", "+1", 'a "b"\n', "'+1+1"]
     lines = [json.loads(line) for line in (tmp_path / "out.jsonl").read_text().splitlines()]
     exact = pd.read_parquet(tmp_path / "out.parquet")
     pd.testing.assert_frame_equal(pd.DataFrame(lines), exact, check_dtype=False)

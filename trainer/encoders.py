@@ -10,11 +10,14 @@ from typing import NamedTuple, TypeAlias
 import keras
 import numpy as np
 from keras import layers, ops
+from numpy.typing import ArrayLike
 
 from beam_pipeline.folder.manifest import Tensor
 from trainer.schedule import LARGE_ROWS
 
 Vector: TypeAlias = keras.KerasTensor
+_FLOAT32 = np.finfo(np.float32)
+_LARGEST_Z = 10
 
 
 class Given(NamedTuple):
@@ -37,13 +40,17 @@ def _table(rows: int, width: int, spread: float) -> layers.Embedding:
     return layers.Embedding(rows, width, embeddings_initializer=keras.initializers.RandomUniform(-spread, spread))
 
 
+def _z_scores(values: Vector, mean: ArrayLike, std: ArrayLike, low: ArrayLike, high: ArrayLike) -> Vector:
+    """Keeps values within their range in training, since nothing was learned beyond it, and standardises them."""
+    mean, std, low, high = (np.float32(np.clip(end, _FLOAT32.min, _FLOAT32.max)) for end in (mean, std, low, high))
+    return (ops.minimum(ops.maximum(values, low), high) - mean) / np.maximum(std, _FLOAT32.tiny)
+
+
 def _standardised(given: Given) -> Vector:
-    if given.tensor.mean is None or given.tensor.std is None:
-        return given.input
-    is_bare = given.tensor.role == "steps" and len(given.tensor.shape) == 1
-    values = ops.expand_dims(given.input, -1) if is_bare else given.input
-    layer = layers.Normalization(mean=given.tensor.mean, variance=np.square(given.tensor.std).tolist(), dtype="float32")
-    return ops.clip(layer(values), -10, 10)
+    tensor = given.tensor
+    values = ops.expand_dims(given.input, -1) if tensor.role == "steps" and len(tensor.shape) == 1 else given.input
+    scores = _z_scores(values, tensor.mean or [0], tensor.std or [1], tensor.low or [-np.inf], tensor.high or [np.inf])
+    return ops.clip(scores, -_LARGEST_Z, _LARGEST_Z)
 
 
 def numbers(group: Sequence[Given], rows: int) -> Vector:
@@ -51,22 +58,21 @@ def numbers(group: Sequence[Given], rows: int) -> Vector:
     affordable = (4096 if rows < LARGE_ROWS else 256) // len(group)
     bins = int(np.clip(min(math.sqrt(rows) / 2, affordable), 4, 96))
     slopes, intercepts = np.zeros((2, len(group), bins), np.float32)
+    mean, std, low, high = np.zeros((4, len(group)))
     for index, given in enumerate(group):
-        edges = np.array(given.tensor.quantiles or [0.0])
-        edges = edges[np.unique(np.linspace(0, len(edges) - 1, bins + 1).round().astype(int))]
+        quantiles = np.array(given.tensor.quantiles or [0.0])
+        (mean[index],), (std[index],) = given.tensor.mean or [0.0], given.tensor.std or [1.0]
+        low[index], high[index] = quantiles[0], quantiles[-1]
+        chosen = np.unique(np.linspace(0, len(quantiles) - 1, bins + 1).round().astype(int))
+        edges = (quantiles[chosen] - mean[index]) / std[index]
         widths = np.maximum(np.diff(edges), 1e-6)
         slopes[index, : len(widths)], intercepts[index, : len(widths)] = 1 / widths, -0.5 - edges[:-1] / widths
-    values = _side_by_side(group)
-    through = ops.clip(ops.expand_dims(values, 2) * slopes + intercepts, -0.5, 0.5)
+    scores = _z_scores(_side_by_side(group), mean, std, low, high)
+    through = ops.clip(ops.expand_dims(scores, 2) * slopes + intercepts, -0.5, 0.5)
     width = 8 if len(group) <= 100 else 2
     start = keras.initializers.RandomNormal(stddev=1.0 / math.sqrt(bins))
     embed = layers.EinsumDense("bnk,nkd->bnd", (len(group), width), bias_axes="nd", kernel_initializer=start)
-    mean, std = (
-        [(getattr(given.tensor, key) or [default])[0] for given in group]
-        for key, default in (("mean", 0.0), ("std", 1.0))
-    )
-    linear = _standardised(Given(values, Tensor(role="vector", mean=mean, std=std), {}))
-    return _joined([layers.Flatten()(embed(through)), linear])
+    return _joined([layers.Flatten()(embed(through)), ops.clip(scores, -_LARGEST_Z, _LARGEST_Z)])
 
 
 def flags(group: Sequence[Given], rows: int) -> Vector:
@@ -145,7 +151,8 @@ _ALONE: dict[str, Callable[[Given], Vector]] = {
 
 def encode(inputs: Mapping[str, keras.KerasTensor], tensors: Mapping[str, Tensor], rows: int) -> Vector:
     """Returns one vector a row. `rows` is the size of the training split."""
-    names = list(inputs)
+    blurred = {tensor.feature for tensor in tensors.values() if tensor.is_robust}
+    names = [name for name in inputs if name not in blurred]
     given = [
         Given(
             inputs[name], tensors[name], {tensors[after].role: inputs[after] for after in names[index + 1 : index + 2]}

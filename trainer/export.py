@@ -1,7 +1,6 @@
 """Exports the graph and the model as one SavedModel, which needs TensorFlow alone."""
 
 import json
-import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -11,7 +10,7 @@ import tensorflow as tf
 from beam_pipeline import files
 from beam_pipeline.folder import graph
 from beam_pipeline.folder.manifest import FORMAT_VERSION, SAVED_MODEL, SIGNATURE, Column, Manifest
-from beam_pipeline.names import plain_names
+from beam_pipeline.names import signature_names
 from trainer.heads import predictions
 
 
@@ -35,16 +34,14 @@ def export(
 ) -> None:
     """Writes saved_model/ and signature.json into a folder."""
     columns = manifest.served_columns
-    # TensorFlow treats names that differ only in a hyphen for an underscore as one.
-    folded = [re.sub(r"\W", "_", name) for name in columns]
-    names = plain_names(columns, hyphens=len(set(folded)) == len(folded))
+    names = signature_names(columns)
     specs = {name: _input_spec(column, names[name]) for name, column in columns.items()}
 
     def score(raw: graph.Tensors) -> graph.Tensors:
         first = next(iter(raw.values()))
         count = first.nrows() if isinstance(first, tf.RaggedTensor) else tf.shape(first, tf.int64)[0]
         labels = {name: graph.absent(column, count) for name, column in manifest.columns.items() if name not in raw}
-        tensors = graph.apply(loaded, raw | labels, manifest.tensors)
+        tensors = graph.apply(loaded, raw | labels, manifest)
         outputs = model({name: tensors[name] for name in model.input}, training=False)
         results = {column.source: raw[name] for name, column in columns.items() if column.kept}
         for name, target in manifest.targets.items():

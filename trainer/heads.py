@@ -14,7 +14,7 @@ def row_losses(target: Target, truth: tf.Tensor, outputs: tf.Tensor, balanced: b
     if target.task == "category":
         losses = -tf.reduce_sum(tf.one_hot(truth, target.width)[:, None] * tf.nn.log_softmax(outputs), 2)
     elif target.task == "number":
-        losses = tf.square(outputs[:, :, 0] - (truth[:, None] - target.mean) / target.std) / 2
+        losses = tf.square(outputs[:, :, 0] - _z_scores(target, truth)[:, None]) / 2
     else:
         hits = tf.reshape(truth, [-1, 1, target.width])
         each = tf.nn.softplus(outputs) - hits * outputs
@@ -25,10 +25,16 @@ def row_losses(target: Target, truth: tf.Tensor, outputs: tf.Tensor, balanced: b
     return losses if weights is None or target.task == "set" else losses * tf.gather(weights, tf.cast(truth, tf.int32))
 
 
+def _z_scores(target: Target, truth: tf.Tensor) -> tf.Tensor:
+    """One absurd label would outweigh all the others, so each is kept within the range of training."""
+    mean, std, low, high = np.array([target.mean, target.std, target.low, target.high], truth.dtype.as_numpy_dtype)
+    return tf.cast(((truth if target.low is None else tf.clip_by_value(truth, low, high)) - mean) / std, tf.float32)
+
+
 def predictions(target: Target, outputs: tf.Tensor, thresholds: list[float]) -> tuple[tf.Tensor, tf.Tensor | None]:
     """Returns what is predicted, in the label's own terms, and its score. Thresholds are on logits."""
     if target.task == "number":
-        return tf.cast(outputs[:, 0], tf.float64) * target.std + target.mean, None
+        return tf.cast(outputs[:, 0], tf.float64) * np.float64(target.std) + np.float64(target.mean), None
     if target.task == "category":
         return tf.gather(target.classes, tf.argmax(outputs, 1)), tf.reduce_max(tf.nn.softmax(outputs), 1)
     chosen, scores = outputs >= np.array(thresholds, np.float32), tf.sigmoid(outputs)

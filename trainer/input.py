@@ -57,7 +57,7 @@ class Input:
                 tensors = graph.unpack(examples, self._manifest.tensors)
             else:
                 raw = self._augmenter.before_graph(graph.parse(examples, self._manifest.columns), seed)
-                tensors = self._augmenter.after_graph(graph.apply(self._graph, raw, self._manifest.tensors), seed)
+                tensors = self._augmenter.after_graph(graph.apply(self._graph, raw, self._manifest), seed)
             return {name: tensors[name] for name in names}
 
         # With autotuning, closing an iterator waits for the tuner's next round, which can be as long as it has run.

@@ -42,7 +42,9 @@ class Scorer(abc.ABC):
         return self._loss / self.rows
 
     def metrics(self) -> dict[str, float]:
-        return {name: float(value) for name, value in self._metrics().items()} | {"loss": self.loss}
+        """Returns the metrics that have a value. JSON has no word for one that is infinite."""
+        metrics = self._metrics() | {"loss": self.loss}
+        return {name: float(value) for name, value in metrics.items() if np.isfinite(value)}
 
     def best_thresholds(self) -> list[float]:
         return []

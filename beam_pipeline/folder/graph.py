@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from beam_pipeline.folder.manifest import Storage, Tensor
+from beam_pipeline.folder.manifest import Manifest, Storage, Tensor
 
 FOLDER = "transform_fn"
 DTYPES = {"bytes": tf.string, "float": tf.float32, "int64": tf.int64}
@@ -50,9 +50,14 @@ def encoded(values: tf.Tensor, storage: Storage) -> tf.Tensor:
     return tf.strings.reduce_join(tf.gather(every_byte, tf.cast(tf.bitcast(values, tf.uint8), tf.int32)), 1)
 
 
-def apply(graph: Any, raw: Tensors, tensors: Mapping[str, Tensor]) -> Tensors:
+def apply(graph: Any, raw: Tensors, manifest: Manifest) -> Tensors:
     """Runs a loaded graph on a batch of every stored column."""
-    return shaped(graph.transform_fn(*tf.nest.flatten(raw, expand_composites=True)), tensors)
+    outputs = dict(graph.transform_fn(*tf.nest.flatten(raw, expand_composites=True)))
+    for name in manifest.targets:
+        # tf.Transform has no float64 outputs, so such a label goes round the graph.
+        if manifest.tensors[name].dtype == "float64" and (column := manifest.column_of(name)) is not None:
+            outputs[name] = decoded(raw[column], manifest.columns[column])
+    return shaped(outputs, manifest.tensors)
 
 
 def shaped(outputs: Tensors, tensors: Mapping[str, Tensor]) -> Tensors:

@@ -74,7 +74,7 @@ class Tensor(Entry):
         "number", "flag", "id", "ids", "bag", "weights", "vector", "steps", "mask", "image", "label", "codes", "other"
     ]
     """The last two are for outputs of the spec's `transform`: ids with nothing reserved, and anything else."""
-    dtype: Literal["float32", "int64", "string"] = "float32"
+    dtype: Literal["float32", "float64", "int64", "string"] = "float32"
     shape: list[int] = Field(default_factory=list)
     """Without the batch dimension."""
     ids: int | None = None
@@ -83,9 +83,15 @@ class Tensor(Entry):
     """Where the ids start that were seen so seldom that they can stand in for unknown tokens."""
     is_ordered: bool = False
     """Whether a list of ids is words in order, not a set."""
+    is_robust: bool = False
+    """Whether a model should read this, not the feature's own tensor, in which outliers have blurred the rest."""
     quantiles: list[float] | None = None
+    """Of a number, from its lowest in training to its highest."""
     mean: list[float] | None = None
     std: list[float] | None = None
+    low: list[float] | None = None
+    """With `high`, the range of each position of a vector in training."""
+    high: list[float] | None = None
 
 
 class Target(Entry):
@@ -97,6 +103,9 @@ class Target(Entry):
     """Training rows per class."""
     mean: float = 0
     std: float = 1
+    low: float | None = None
+    """With `high`, the range of a number in training. A value beyond it counts in the loss as its end."""
+    high: float | None = None
     file: InnerPath | None = None
 
     @property

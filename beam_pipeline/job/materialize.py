@@ -24,9 +24,7 @@ def _packer(folder: str, described: str) -> Callable[[tf.Tensor], tf.Tensor]:
 
     @tf.function(input_signature=[tf.TensorSpec([None], tf.string)], autograph=False)
     def pack(examples: tf.Tensor) -> tf.Tensor:
-        return graph.pack(
-            graph.apply(loaded, graph.parse(examples, manifest.columns), manifest.tensors), manifest.tensors
-        )
+        return graph.pack(graph.apply(loaded, graph.parse(examples, manifest.columns), manifest), manifest.tensors)
 
     return pack
 

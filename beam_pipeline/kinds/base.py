@@ -218,3 +218,5 @@ class Kind(Options, abc.ABC):
 
 
 FLAG = {"_missing": Tensor(role="flag")}
+# The suffix of a tensor that keeps the bulk of a column apart where the scaled one cannot.
+ROBUST = "_robust"

@@ -2,13 +2,11 @@
 
 from __future__ import annotations
 
-import functools
 import zoneinfo
-from collections.abc import Sequence
-from typing import TYPE_CHECKING, Literal, Self
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any, Literal, Self
 
 import numpy as np
-import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 import pydantic
@@ -17,7 +15,7 @@ from pydantic.json_schema import SkipJsonSchema
 from beam_pipeline import arrays
 from beam_pipeline.errors import Error, suggest
 from beam_pipeline.folder.manifest import FIRST_ID, MISSING_TIMESTAMP, Storage, Tensor
-from beam_pipeline.kinds import cells, dates, epochs, numerals, spelling
+from beam_pipeline.kinds import bulk, calendar, cells, dates, epochs, numerals, spelling
 from beam_pipeline.kinds.base import FLAG, Bound, Fitted, Graph, Hints, Kind
 from beam_pipeline.kinds.cells import Faults
 from beam_pipeline.kinds.measures import Findings, Measure, Moments
@@ -26,8 +24,6 @@ if TYPE_CHECKING:
     import tensorflow as tf
 
 _STORAGE = Storage(type="timestamp")
-_DAY = 86_400
-_CALENDAR = {"_hour": 24, "_weekday": 7, "_day": 31, "_month": 12}
 
 
 class Datetime(Kind):
@@ -133,39 +129,46 @@ class Datetime(Kind):
         return instants
 
     def measure(self, values: pa.ChunkedArray) -> Measure:
-        return Measure(Moments.of(arrays.numpy(values.drop_null().cast(pa.int64())) / 1e6))
+        seconds = arrays.numpy(values.drop_null().cast(pa.int64())) // 1_000_000
+        return Measure(Moments.of(seconds.astype(np.float64)), calendar=calendar.values_seen(seconds, self.timezone))
 
     def fit(self, findings: Findings) -> Fitted:
-        moments = findings.measure.moments
-        tensors = {"": Tensor(role="vector", shape=[1 + 2 * len(_CALENDAR)])} | FLAG
-        tensors |= {suffix: Tensor(role="id", dtype="int64", ids=FIRST_ID + size) for suffix, size in _CALENDAR.items()}
-        return Fitted(tensors=tensors, constants={"mean": float(moments.mean), "std": float(moments.std) or _DAY})
+        moments, seen = findings.measure.moments, findings.measure.calendar
+        constants = {
+            "mean": float(moments.mean),
+            "std": float(moments.std) or calendar.DAY,
+            "span": (int(moments.low), int(moments.high)),
+            "nearest": {field.suffix: calendar.nearest_seen(field, seen) for field in calendar.FIELDS},
+        }
+        # Without a single date, the model is held to the zeros that stand for a missing one.
+        sample = arrays.numpy(findings.sample.drop_null().cast(pa.int64()))
+        vectors = self._outputs(sample if len(sample) else np.array([MISSING_TIMESTAMP]), constants)[0].numpy()
+        vectors = bulk.trimmed(vectors.astype(np.float64))
+        instants, usual = bulk.Bulk.of(vectors[:, 0]).values, Moments.of(vectors)
+        vector = Tensor(
+            role="vector",
+            shape=[vectors.shape[1]],
+            mean=[instants.mean(), *usual.mean[1:]],
+            std=[instants.std() or 1, *np.ones(2 * len(calendar.FIELDS))],
+            low=usual.low,
+            high=usual.high,
+        )
+        ids = {field.suffix: Tensor(role="id", dtype="int64", ids=FIRST_ID + field.size) for field in calendar.FIELDS}
+        return Fitted(tensors={"": vector} | FLAG | ids, constants=constants)
 
     def transform(self, bound: Bound, graph: Graph) -> Sequence[tf.Tensor]:
+        return self._outputs(bound.values, bound.fitted.constants)
+
+    def _outputs(self, microseconds: tf.Tensor | np.ndarray, constants: Mapping[str, Any]) -> Sequence[tf.Tensor]:
         """Gives the scaled instant with a sine and cosine for each calendar field, and each field as an id."""
         import tensorflow as tf
 
-        present = tf.not_equal(bound.values, np.int64(MISSING_TIMESTAMP))
-        seconds = bound.values // 1_000_000
-        changes, offsets = _offsets(self.timezone)
-        local = seconds + tf.gather(offsets, tf.searchsorted(changes, seconds, side="right") - 1)
-        days = local // _DAY
-        # The calendar repeats every 400 years, so the months of one such cycle serve every date.
-        starts = np.arange("1970-01", "2370-01", dtype="datetime64[M]").astype("datetime64[D]").astype(np.int64)
-        in_cycle = days % 146_097
-        months = tf.searchsorted(starts, in_cycle, side="right", out_type=tf.int64) - 1
-        fields = tf.stack([local % _DAY // 3600, (days + 3) % 7, in_cycle - tf.gather(starts, months), months % 12], 1)
-        angles = tf.cast(fields, tf.float32) * np.float32(2 * np.pi / np.array(list(_CALENDAR.values())))
-        scaled = (tf.cast(seconds, tf.float64) - bound.fitted.constants["mean"]) / bound.fitted.constants["std"]
+        present = tf.not_equal(microseconds, np.int64(MISSING_TIMESTAMP))
+        seconds = tf.convert_to_tensor(microseconds) // 1_000_000
+        fields = calendar.fields_in_training(seconds, self.timezone, constants["span"], constants["nearest"])
+        angles = tf.cast(fields, tf.float32) * [2 * np.pi / field.size for field in calendar.FIELDS]
+        instants = tf.cast(tf.clip_by_value(seconds, *constants["span"]), tf.float64)
+        scaled = (instants - np.float64(constants["mean"])) / np.float64(constants["std"])
         vector = tf.concat([tf.cast(scaled, tf.float32)[:, None], tf.sin(angles), tf.cos(angles)], 1)
         ids = (fields + FIRST_ID) * tf.cast(present[:, None], tf.int64)
         return [tf.where(present[:, None], vector, 0.0), tf.cast(~present, tf.float32), *tf.unstack(ids, axis=1)]
-
-
-@functools.cache
-def _offsets(timezone: str) -> tuple[np.ndarray, np.ndarray]:
-    """Returns the seconds since 1970 at which a zone's offset from UTC changes, and the offset from each on."""
-    grid = pd.date_range("1950", "2100" if timezone != "UTC" else "1950", freq="30min", unit="s")
-    offsets = grid.tz_localize("UTC").tz_convert(timezone).tz_localize(None).asi8 - grid.asi8
-    changes = np.flatnonzero(np.diff(offsets)) + 1
-    return np.append(MISSING_TIMESTAMP, grid.asi8[changes]), offsets[np.append(0, changes)]

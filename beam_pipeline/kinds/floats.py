@@ -11,11 +11,13 @@ from pydantic import PositiveInt
 from beam_pipeline import arrays
 from beam_pipeline.kinds import cells, numerals, spelling
 from beam_pipeline.kinds.base import Kind
+from beam_pipeline.kinds.bulk import Bulk
 from beam_pipeline.kinds.cells import Faults
-from beam_pipeline.kinds.measures import Moments
+from beam_pipeline.kinds.measures import Measure, Moments
 
 _SPACED = np.where(np.isin(np.arange(256), list(b"[](),;|")), ord(" "), np.arange(256)).astype(np.uint8)
 _LENGTHS_NAMED = 8
+_MEASURED_FLOATS, _FEWEST_MEASURED = 1 << 16, 128
 
 
 class Floats(Kind):
@@ -72,14 +74,31 @@ class Floats(Kind):
     def usual_size(self, counts: np.ndarray) -> int | None:
         return next((size for size, _ in collections.Counter(counts[counts > 0].tolist()).most_common(1)), None)
 
-    def moments(self, values: pa.ChunkedArray, most_per_chunk: int | None) -> Moments:
-        """Measures each position of the vectors, from all of them or from an even spread."""
-        total = Moments()
-        for chunk in values.chunks:
-            vectors = arrays.numpy(chunk.flatten()).reshape(-1, self.size or 1)
-            step = -(-len(vectors) // most_per_chunk) if most_per_chunk and len(vectors) else 1
-            total += Moments.of(vectors[::step].astype(np.float64))
-        return total
+    def measure_vectors(self, values: pa.ChunkedArray, exactly: bool = False) -> Measure:
+        """Measures each position: its range from all the vectors, and its bulk from an even spread of them.
+
+        Unless the mean and the deviation are needed `exactly`, the moments hold the range alone.
+        """
+        chunks = [arrays.numpy(chunk.flatten()).reshape(-1, self.size or 1) for chunk in values.chunks]
+        if not (chunks := [vectors for vectors in chunks if len(vectors)]):
+            return Measure()
+        measure = Measure()
+        for vectors in chunks:
+            measure.moments += Moments.of(
+                (vectors if exactly else np.stack([vectors.min(0), vectors.max(0)])).astype(np.float64)
+            )
+        step = max(1, sum(map(len, chunks)) // max(_FEWEST_MEASURED, _MEASURED_FLOATS // (self.size or 1)))
+        measure.bulk = Moments.of(
+            Bulk.of(np.concatenate([vectors[::step] for vectors in chunks], dtype=np.float64)).values
+        )
+        return measure
+
+    def scaling(self, measure: Measure) -> dict[str, list[float]]:
+        """Returns the fields of a `Tensor` by which a model scales and bounds the unscaled vectors."""
+        size = self.size or 1
+        mean, std = measure.bulk.per_position(size)
+        low, high = (np.broadcast_to(end, size).tolist() for end in (measure.moments.low, measure.moments.high))
+        return {"mean": mean, "std": std, "low": low, "high": high}
 
 
 def fault_lengths(faults: Faults, wrong: np.ndarray, lengths: np.ndarray, reason: str) -> None:

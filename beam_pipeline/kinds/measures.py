@@ -71,14 +71,20 @@ class Measure:
     moments: Moments = field(default_factory=Moments)
     exact: Moments | None = None
     """Of the values as they were read, where `moments` is of a curve through them."""
+    bulk: Moments = field(default_factory=Moments)
+    """Of some vectors, less their outliers."""
     rounding: float = 0
     """The most that storing has moved a value."""
     tokens: Counts | None = None
     """These are too many to add up in one place: they leave for the counting step."""
     lengths: collections.Counter[int] = field(default_factory=collections.Counter)
     classes: collections.Counter[str] = field(default_factory=collections.Counter)
+    calendar: set[tuple[str, int]] = field(default_factory=set)
+    """The values that each calendar field took."""
 
     def add(self, other: "Measure") -> None:
+        self.bulk += other.bulk
+        self.calendar |= other.calendar
         self.moments += other.moments
         self.exact = (self.exact or Moments()) + other.exact if other.exact else self.exact
         self.rounding = max(self.rounding, other.rounding)

@@ -13,8 +13,8 @@ from pydantic import Field
 from beam_pipeline import arrays
 from beam_pipeline.errors import Error
 from beam_pipeline.folder.manifest import FIRST_ID, MISSING_ID, Storage, Target, Tensor
-from beam_pipeline.kinds import cells, numerals
-from beam_pipeline.kinds.base import FLAG, Bound, Fitted, Graph, Hints, Kind
+from beam_pipeline.kinds import bulk, cells, numerals
+from beam_pipeline.kinds.base import FLAG, ROBUST, Bound, Fitted, Graph, Hints, Kind
 from beam_pipeline.kinds.cells import Faults
 from beam_pipeline.kinds.label import Required
 from beam_pipeline.kinds.measures import Findings, Measure, Moments
@@ -28,6 +28,7 @@ _LARGEST = 1e150  # Its square, summed over any number of rows, is still a float
 # than the sample, so that a column near the line does not stop it.
 _BLUR_IN_SAMPLE, _BLUR_IN_JOB = 1e-3, 1e-2
 _QUANTILES = 96
+_STRAY_LABEL_SHARE = 0.005
 _STORAGES = {name: Storage(type=name) for name in ("float32", "float64")}
 
 
@@ -66,8 +67,11 @@ class Numeric(Kind):
         if kind.dtype:
             return kind
         values = arrays.numpy(kind.model_copy(update={"dtype": "float64"}).read(sample, Faults()).drop_null())
-        error = np.abs(_rounded(values) - values).max(initial=0)
-        blurs = error >= 1 or (error > 0 and np.ptp(values) > 0 and error > _BLUR_IN_SAMPLE * values.std())
+        errors = np.abs(_rounded(values) - values)
+        blurs = errors.max(initial=0) >= 1
+        if errors.any() and not blurs:
+            usual = bulk.Bulk.of(values)
+            blurs = usual.spread > 0 and errors[usual.is_inside].max() > _BLUR_IN_SAMPLE * usual.values.std()
         return kind.inferring(dtype="float64" if blurs else "float32")
 
     def _text(self, values: pa.Array, faults: Faults) -> pa.Array:
@@ -180,7 +184,15 @@ class Number(Numeric):
             return Fitted(tensors=tensors, constants=constants | {"bounds": bounds}, notes=notes)
         quantiles = _spread((sample - shift) / divisor)
         tensor = Tensor(role="number", quantiles=quantiles, mean=[(mean - shift) / divisor], std=[std / divisor or 1])
-        return Fitted(tensors={"": tensor} | FLAG, constants=constants, notes=notes)
+        fitted = Fitted(tensors={"": tensor} | FLAG, constants=constants, notes=notes)
+        if len(sample) and _blurs(usual := bulk.Bulk.of(sample), std, shift, divisor):
+            centre, spread = float(usual.centre), float(usual.spread)
+            robust = bulk.trimmed(np.arcsinh((sample - centre) / spread))
+            fitted.tensors[ROBUST] = Tensor(
+                role="number", is_robust=True, quantiles=_spread(robust), mean=[robust.mean()], std=[robust.std() or 1]
+            )
+            fitted.constants.update(centre=centre, spread=spread)
+        return fitted
 
     @classmethod
     def transform_all(cls, group: Sequence[Bound], graph: Graph) -> list[Sequence[tf.Tensor]]:
@@ -202,7 +214,19 @@ class Number(Numeric):
                 bounds = tf.constant([-np.inf, *bound.fitted.constants["bounds"]], tf.float64)
                 ids = tf.searchsorted(bounds, values[index], side="right", out_type=tf.int64) + (FIRST_ID - 1)
                 outputs[index] = [tf.where(missing[index], np.int64(MISSING_ID), ids)]
+            elif ROBUST in bound.fitted.tensors:
+                centre, spread = (np.float64(bound.fitted.constants[key]) for key in ("centre", "spread"))
+                distances = tf.clip_by_value((values[index] - centre) / spread, -_LARGEST, _LARGEST)
+                robust = tf.where(missing[index], 0.0, tf.cast(tf.asinh(distances), tf.float32))
+                outputs[index] = [*outputs[index], robust]
         return outputs
+
+
+def _blurs(usual: bulk.Bulk, std: float, shift: float, divisor: float) -> bool:
+    """Tells whether the scaled tensor would hide the bulk's differences, under outliers or in float32's rounding."""
+    rounding = max(abs(usual.centre - shift) * np.finfo(np.float32).eps, divisor * np.finfo(np.float32).tiny)
+    overflows = usual.spread > divisor * FLOAT32_MAX
+    return bulk.is_swamped(std, usual.values.std()) or bool(overflows or rounding > _BLUR_IN_SAMPLE * usual.spread > 0)
 
 
 def _bounds(values: np.ndarray, buckets: int) -> list[float]:
@@ -226,9 +250,26 @@ class NumberLabel(Required, Numeric):
 
     def fit(self, findings: Findings) -> Fitted:
         self.check_blur(findings)
-        moments = findings.measure.moments
-        target = Target(task="number", mean=float(moments.mean), std=float(moments.std) or 1)
-        return Fitted(tensors={"": Tensor(role="label")}, target=target)
+        moments, notes = findings.measure.moments, []
+        usual = bulk.Bulk.of(arrays.numpy(findings.sample))
+        strays = np.count_nonzero(~usual.is_inside)
+        if bulk.is_swamped(moments.std, usual.values.std()) and strays <= max(
+            1, _STRAY_LABEL_SHARE * len(usual.values)
+        ):
+            # Squared errors would spend the whole model on these few rows.
+            farthest, moments = (
+                max(moments.low, moments.high, key=lambda end: abs(end - usual.centre)),
+                Moments.of(usual.values),
+            )
+            notes.append(
+                f"a few values, such as {farthest:.6g}, lie far from all the rest. "
+                f"Training draws them in to the range from {moments.low:.6g} to {moments.high:.6g}."
+            )
+        target = Target(task="number", mean=moments.mean, std=moments.std or 1, low=moments.low, high=moments.high)
+        if self.lookup and np.abs(_rounded(usual.values) - usual.values).max() > _BLUR_IN_JOB * target.std:
+            raise Error("a label that is looked up is float32, which would blur these values. Map it in a step.")
+        dtype = "float32" if self.lookup else self.dtype or "float32"
+        return Fitted(tensors={"": Tensor(role="label", dtype=dtype)}, target=target, notes=notes)
 
     def transform(self, bound: Bound, graph: Graph) -> Sequence[tf.Tensor]:
         import tensorflow as tf

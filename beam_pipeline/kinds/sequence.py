@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 from typing import TYPE_CHECKING, Literal, Self
 
 import numpy as np
@@ -20,7 +21,6 @@ if TYPE_CHECKING:
     import tensorflow as tf
 
 _LONGEST = 1024
-_MEASURED_PER_BLOCK = 1024
 
 
 class Sequence(Floats):
@@ -57,12 +57,12 @@ class Sequence(Floats):
 
     def measure(self, values: pa.ChunkedArray) -> Measure:
         lengths = np.concatenate([arrays.unnest(chunk)[1] for chunk in values.chunks]) // (self.size or 1)
-        return Measure(self.moments(values, _MEASURED_PER_BLOCK), lengths=length_counts(lengths))
+        return dataclasses.replace(self.measure_vectors(values), lengths=length_counts(lengths))
 
     def fit(self, findings: Findings) -> Fitted:
         length, notes = findings.measure.padded_length(self.length, _LONGEST)
-        mean, std = findings.measure.moments.per_position(self.size or 1)
-        steps = Tensor(role="steps", shape=[length, self.size] if self.size else [length], mean=mean, std=std)
+        shape = [length, self.size] if self.size else [length]
+        steps = Tensor(role="steps", shape=shape).model_copy(update=self.scaling(findings.measure))
         return Fitted(tensors={"": steps, "_mask": Tensor(role="mask", shape=[length])}, notes=notes)
 
     def transform(self, bound: Bound, graph: Graph) -> list[tf.Tensor]:

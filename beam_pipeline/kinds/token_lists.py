@@ -67,7 +67,11 @@ class Listed(Kind):
 
     @property
     def reading(self) -> Hashable:
-        return (self.storage, self.separator, *self.missing) if self.lookup and not self.single_key else super().reading
+        return (
+            (self.storage, repr(self.separator), repr(self.missing))
+            if self.lookup and not self.single_key
+            else super().reading
+        )
 
     def infer_options(self, sample: pa.Array, hints: Hints) -> Self:
         if not self.lookup:

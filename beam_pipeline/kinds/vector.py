@@ -11,15 +11,14 @@ import pyarrow as pa
 from beam_pipeline import arrays
 from beam_pipeline.errors import Error
 from beam_pipeline.folder.manifest import Storage, Tensor
-from beam_pipeline.kinds.base import FLAG, Bound, Fitted, Graph, Hints
+from beam_pipeline.kinds.base import FLAG, ROBUST, Bound, Fitted, Graph, Hints
+from beam_pipeline.kinds.bulk import is_swamped
 from beam_pipeline.kinds.cells import Faults
 from beam_pipeline.kinds.floats import Floats, fault_lengths
 from beam_pipeline.kinds.measures import Findings, Measure
 
 if TYPE_CHECKING:
     import tensorflow as tf
-
-_MEASURED_PER_BLOCK = 64
 
 
 class Vector(Floats):
@@ -50,24 +49,35 @@ class Vector(Floats):
             fault_lengths(faults, wrong, counts, f"it has {{}} values, not {self.size}")
         return arrays.nest(pa.array(values), counts, counts == 0)
 
-    def to_measure(self, values: pa.Array, rows: pa.Array) -> pa.Array:
-        # Unscaled, the statistics only help a model to start, and a few rows are enough for that.
-        return values.take(rows[:: -(-len(rows) // _MEASURED_PER_BLOCK)] if self.scale == "none" else rows)
-
     def measure(self, values: pa.ChunkedArray) -> Measure:
-        return Measure(self.moments(values, None))
+        return self.measure_vectors(values, exactly=self.scale == "standard")
 
     def fit(self, findings: Findings) -> Fitted:
-        mean, std = findings.measure.moments.per_position(self.size or 1)
-        tensor = Tensor(role="vector", shape=[self.size or 1])
-        if self.scale == "standard":
-            return Fitted(tensors={"": tensor} | FLAG, constants={"mean": mean, "std": std})
-        return Fitted(tensors={"": tensor.model_copy(update={"mean": mean, "std": std})} | FLAG)
+        measure, size = findings.measure, self.size or 1
+        tensor, scaling = Tensor(role="vector", shape=[size]), self.scaling(measure)
+        if self.scale == "none":
+            return Fitted(tensors={"": tensor.model_copy(update=scaling)} | FLAG)
+        mean, std = measure.moments.per_position(size)
+        bounds = {end: ((np.array(scaling[end]) - mean) / std).tolist() for end in ("low", "high")}
+        fitted = Fitted(tensors={"": tensor.model_copy(update=bounds)} | FLAG, constants={"mean": mean, "std": std})
+        if is_swamped(measure.moments.std, measure.bulk.std):
+            centre, spread = scaling["mean"], scaling["std"]
+            bounds = {end: np.arcsinh((np.array(scaling[end]) - centre) / spread).tolist() for end in ("low", "high")}
+            fitted.tensors[ROBUST] = tensor.model_copy(update=bounds | {"is_robust": True})
+            fitted.constants.update(centre=centre, spread=spread)
+        return fitted
 
     def transform(self, bound: Bound, graph: Graph) -> Sequence[tf.Tensor]:
         import tensorflow as tf
 
-        values, present = bound.values, tf.reduce_all(tf.math.is_finite(bound.values), 1)
-        if self.scale == "standard":
-            values = (values - bound.fitted.constants["mean"]) / bound.fitted.constants["std"]
-        return [tf.where(present[:, None], values, 0.0), tf.cast(~present, tf.float32)]
+        constants, present = bound.fitted.constants, tf.reduce_all(tf.math.is_finite(bound.values), 1)
+
+        def scaled(shift: str, divisor: str) -> tf.Tensor:
+            values = (tf.cast(bound.values, tf.float64) - np.array(constants[shift])) / np.array(constants[divisor])
+            return tf.cast(tf.clip_by_value(values, tf.float32.min, tf.float32.max), tf.float32)
+
+        values = scaled("mean", "std") if self.scale == "standard" else bound.values
+        outputs = [tf.where(present[:, None], values, 0.0), tf.cast(~present, tf.float32)]
+        if ROBUST in bound.fitted.tensors:
+            outputs.append(tf.where(present[:, None], tf.asinh(scaled("centre", "spread")), 0.0))
+        return outputs
