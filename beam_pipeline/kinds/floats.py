@@ -54,10 +54,12 @@ class Floats(Kind):
 
     def flat(self, raw: pa.Array, faults: Faults) -> tuple[np.ndarray, np.ndarray, list[np.ndarray]]:
         """Returns all the floats, how many each row has, and the lengths of the lists at each level."""
-        if raw.type == pa.null():
-            return np.empty(0, np.float32), np.zeros(len(raw), int), []
+        raw = cells.plain(raw)
+        if not arrays.is_list(raw.type) and not cells.is_written(raw):
+            # Each is a list of one. A column in which every vector is missing is also numbers to pandas.
+            raw = arrays.nest(raw.drop_null(), ~arrays.nulls(raw))
         values, levels = self.floats(raw, faults)
-        counts = levels[-1] if levels else np.ones(len(raw), int)
+        counts = levels[-1]
         for lengths in reversed(levels[:-1]):
             counts = arrays.run_sums(counts, lengths)
         return values, counts, levels
@@ -73,6 +75,14 @@ class Floats(Kind):
 
     def usual_size(self, counts: np.ndarray) -> int | None:
         return next((size for size, _ in collections.Counter(counts[counts > 0].tolist()).most_common(1)), None)
+
+    def to_measure(self, values: pa.Array, rows: pa.Array) -> pa.Array:
+        """Takes the rows as bytes, since Arrow copies a list item by item."""
+        items, lengths = arrays.unnest(values)
+        as_bytes = arrays.pack(arrays.numpy(items).view(np.uint8), arrays.offsets_of(lengths) * items.type.byte_width)
+        return arrays.nest(
+            pa.array(arrays.unpack(as_bytes.take(rows))[0].view(np.float32)), lengths[arrays.numpy(rows)]
+        )
 
     def measure_vectors(self, values: pa.ChunkedArray, exactly: bool = False) -> Measure:
         """Measures each position: its range from all the vectors, and its bulk from an even spread of them.
