@@ -36,6 +36,11 @@ def blank(values: pa.Array, where: np.ndarray) -> pa.Array:
     return values.take(pa.array(np.arange(len(values)), mask=where)) if where.any() else values
 
 
+def spread(where: np.ndarray) -> pa.Array:
+    """Returns the indices with which `take` lays values out over the marked rows, with nulls in the others."""
+    return pa.array(np.cumsum(where) - 1, mask=~where)
+
+
 def offsets_of(lengths: np.ndarray) -> np.ndarray:
     offsets = np.zeros(len(lengths) + 1, np.int64)
     np.cumsum(lengths, out=offsets[1:])

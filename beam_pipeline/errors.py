@@ -3,6 +3,8 @@
 import difflib
 from collections.abc import Iterable
 
+PLEASE_REPORT = "Nothing was replaced. Unless another program changed those files, this is a fault in recordmill."
+
 
 class Error(Exception):
     """A fault in a spec, flags or data. The message says where, what and how to mend it."""

@@ -8,9 +8,10 @@ import functools
 import os
 import posixpath
 import re
+import stat
 import uuid
 from collections.abc import Iterator
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias
 
 import pyarrow as pa
 from pyarrow import fs
@@ -93,6 +94,58 @@ def children(folder: str) -> list[str]:
 def walk(folder: str, recursive: bool = True) -> dict[str, int]:
     """Returns the size of each file below a folder, by its path inside it."""
     return {path: info.size for path, info in _entries(folder, recursive).items() if info.is_file}
+
+
+def real(path: str) -> str:
+    """Returns the path with no symbolic link in it."""
+    return os.path.realpath(path) if is_local(path) else path
+
+
+class Stamp(NamedTuple):
+    """What changes when a file is replaced or written to."""
+
+    real_path: str
+    size: int
+    times: tuple[int | None, ...]
+
+
+def stamp(path: str) -> Stamp | None:
+    """Returns None where there is no such file."""
+    if not is_local(path):
+        return _remote_stamp(path, _info(path))
+    return _local_stamp(real(path))
+
+
+def _remote_stamp(path: str, info: fs.FileInfo) -> Stamp | None:
+    return Stamp(path, info.size, (info.mtime_ns,)) if info.is_file else None
+
+
+def _local_stamp(real_path: str) -> Stamp | None:
+    try:
+        status = os.stat(real_path)
+    except (FileNotFoundError, NotADirectoryError):
+        return None
+    # A copy can keep a file's time of change, but not its inode's.
+    times = (status.st_mtime_ns, status.st_ctime_ns)
+    return Stamp(real_path, status.st_size, times) if stat.S_ISREG(status.st_mode) else None
+
+
+def stamps_below(folder: str) -> dict[str, Stamp | None]:
+    """Returns the stamp of each file below a folder, by its path inside it; None for a link that leads nowhere."""
+    if not is_local(folder):
+        entries = _entries(folder, recursive=True).items()
+        return {path: _remote_stamp(join(folder, path), info) for path, info in entries if info.is_file}
+    return dict(sorted(_local_stamps("", (real(folder),)))) if is_folder(folder) else {}
+
+
+def _local_stamps(inner: str, real_folders: tuple[str, ...]) -> Iterator[tuple[str, Stamp | None]]:
+    """Follows links, but not back to a folder on the way here, as Arrow's own listing would."""
+    for entry in list(os.scandir(real_folders[-1])):
+        target = real(entry.path) if entry.is_symlink() else entry.path
+        if not os.path.isdir(target):
+            yield join(inner, entry.name), None if os.path.islink(target) else _local_stamp(target)
+        elif not any(join(folder, "").startswith(join(target, "")) for folder in real_folders):
+            yield from _local_stamps(join(inner, entry.name), (*real_folders, target))
 
 
 def open_input(path: str) -> pa.NativeFile:

@@ -55,7 +55,7 @@ def init(data: str, labels: tuple[str, ...], out: str, encoding: str | None, ove
     drafted = draft(data, labels, {"encoding": encoding} if encoding else {})
     if out == "-":
         return console.echo(drafted.text(files.parent(path)).rstrip())
-    if path in drafted.paths:
+    if files.real(path) in map(files.real, drafted.paths):
         raise Error(f"--out {out} is the data itself. Choose another.")
     files.write(path, drafted.text(files.parent(path)))
     console.echo(f"Wrote {out}: {drafted.summary}.")

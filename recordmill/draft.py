@@ -127,7 +127,7 @@ def draft(data: object, labels: Sequence[str], source: Mapping[str, Any]) -> Dra
     options = check(SourceOptions, {**source, "path": paths}, "source")
     with tempfile.TemporaryDirectory() as folder:
         if paths:
-            sources = list_files(options)
+            sources = list_files(options).files
         else:
             table = frames.to_table(data, Wanted(others=True))
             spread = np.arange(0, len(table), 1 + len(table) // _FRAME_ROWS)

@@ -83,7 +83,7 @@ def write(folder, files):
 def read_cells(path, features, source=None, **sections):
     """Reads and types rows as the job does, without the job. Returns the good rows by column, and the rejects."""
     spec = Spec.load({"source": {"path": path, **(source or {})}, "features": features, **sections})
-    sources = list_files(spec.source)
+    sources = list_files(spec.source).files
     layout, log = settle(spec, Code({}), sources), ReadLog()
     columns, rejects, by_index = {name: [] for name in layout.columns}, [], dict(enumerate(sources))
     with placing_columns(spec):

@@ -35,9 +35,9 @@ def read_to_predict(folder, kind, trained_on, cells):
     """Returns each cell's value as a model that was trained on other cells reads it, or "error"."""
     write(folder, {"old.csv": csv(trained_on), "new.csv": csv(cells)})
     spec = Spec.load({"source": folder / "old.csv", "features": {"v": kind}})
-    stored = settle(spec, Code({}), list_files(spec.source)).spec.as_dict()
+    stored = settle(spec, Code({}), list_files(spec.source).files).spec.as_dict()
     spec = Spec.load(stored | {"source": folder / "new.csv"})
-    (file,) = list_files(spec.source)
+    (file,) = list_files(spec.source).files
     layout = settle(spec, Code({}), [file], to_predict=True)
     (block,) = layout.reader.blocks([Part(file)], ReadLog())
     rows = TypedRows(block, layout, {0: file}).finish()

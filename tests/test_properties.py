@@ -93,7 +93,7 @@ def test_any_block_size_reads_what_the_csv_module_does(rows, ending, block_bytes
     with tempfile.NamedTemporaryFile(suffix=".csv") as file:
         Path(file.name).write_bytes(text.encode())
         reader = Reader(SourceOptions(path=[file.name]), Wanted(("a", "b")), block_bytes)
-        (whole,) = list_files(reader.options)
+        (whole,) = list_files(reader.options).files
         source = reader.source(whole)
         for parts in (source.parts([source.survey(stretch) for stretch in source.ranges(whole)]), [Part(whole)]):
             table = pa.concat_tables(reader.blocks(parts, ReadLog()))
@@ -108,7 +108,7 @@ def test_every_row_is_accounted_for(lines):
         given = {"source": f"{folder}/a.csv", "features": {"x": "number"}, "labels": {"y": "category"}, **ALL_TRAIN}
         spec = Spec.load(given | {"steps": [lambda frame: frame[~(frame.x < 0)]]})
         with stage(f"{folder}/out", Manifest, False, ()) as staging:
-            sources = list_files(spec.source)
+            sources = list_files(spec.source).files
             tally = mill(Task((Part(sources[0]),)), make_plan(spec, checked_code(spec), sources, staging, 1, None))
         written = sum(len(records.offsets_in(path.read_bytes())) - 1 for path in Path(folder).rglob("*.tfrecord"))
         rejected = sum(len(path.read_text().splitlines()) for path in Path(folder).rglob("*.jsonl"))

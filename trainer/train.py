@@ -6,7 +6,7 @@ from typing import Any
 
 from beam_pipeline import files, progress
 from beam_pipeline.errors import Error, listed
-from beam_pipeline.folder.manifest import METRICS, REPORT, SAVED_MODEL, SIGNATURE, ModelCard
+from beam_pipeline.folder.manifest import CHECKPOINTS, LOGS, METRICS, REPORT, SAVED_MODEL, SIGNATURE, ModelCard
 from beam_pipeline.folder.staging import Staging, stage
 from beam_pipeline.folder.training import Training, training_options
 from beam_pipeline.frameworks import collecting_seldom, import_tensorflow
@@ -38,11 +38,11 @@ def train(
     training = training_options(data.manifest.spec, options)
     if not data.manifest.targets:
         raise Error(f"{data.folder} has no labels to learn. Add `labels` to the spec, and prepare it again.")
-    if folder in data.manifests:
+    if files.real(folder) in map(files.real, data.manifests):
         raise Error(f"{folder} holds the data. Choose another --out for the model.")
     for split in data.splits:
         data.runs(split, data.is_materialized)
-    checkpoint = Checkpoint(files.resolve(checkpoint_dir or files.join(folder, "checkpoints")))
+    checkpoint = Checkpoint(files.resolve(checkpoint_dir or files.join(folder, CHECKPOINTS)))
     if not overwrite and files.is_file(files.join(folder, ModelCard.FILE)):
         raise Error(f"{folder} already holds a model. Pass --overwrite to replace it.")
     state = _starting_state(data, training, checkpoint, folder, overwrite)
@@ -53,7 +53,7 @@ def train(
     cluster = strategies.connect(training.strategy)
     with _staged(folder, overwrite, cluster.is_chief) as staging:
         state.job = staging.id if staging else ""
-        logs = files.resolve(log_dir or files.join(folder, "logs"))
+        logs = files.resolve(log_dir or files.join(folder, LOGS))
         metrics = session.run(data, training, cluster, state, checkpoint, staging, logs)
     cluster.agreed(0)  # A worker that left now would break off the chief.
     return metrics

@@ -13,6 +13,7 @@ from beam_pipeline.errors import Error, listed, suggest
 FORMAT_VERSION = 2
 UNFINISHED = "UNFINISHED.json"
 REPORT, SAVED_MODEL, SIGNATURE, METRICS = "report.html", "saved_model", "signature.json", "metrics.json"
+CHECKPOINTS, LOGS = "checkpoints", "logs"
 # For each shard, the byte offset and the number of rows of each run of records, so that a reader can start at any.
 RUNS = "runs.json"
 # Feature ids: the vocabulary starts after these two.
@@ -139,7 +140,7 @@ class Contents(Entry):
     """The size of every other file that recordmill wrote here."""
 
     @classmethod
-    def read(cls, folder: str) -> Self:
+    def read(cls, folder: str, verify: bool = True) -> Self:
         path = files.join(folder, cls.FILE)
         if not files.is_file(path):
             if files.is_file(files.join(folder, UNFINISHED)):

@@ -49,7 +49,7 @@ def assemble(tally: Tally, saved: tuple[str, Mapping[str, str]] | None, plan: Pl
             compression=plan.sharding.compression,
             reading=[json.loads(key) | {"files": count} for key, count in sorted(tally.log.decisions.items())],
             unknown={name: own.unknown for name, own in profiles.items() if own.unknown},
-            notes=_concerns(tally, profiles, described["targets"]) + notes,
+            notes=[*plan.notes, *_concerns(tally, profiles, described["targets"]), *notes],
         )
         layout.code.write(new())
         files.write(new(RUNS), json.dumps({shard.path: shard.runs for own in shards.values() for shard in own}))
@@ -122,6 +122,8 @@ def _concerns(tally: Tally, profiles: Mapping[str, Profile], targets: Mapping[st
         found.append(f"{count:,} rejected, like {rejects.where(row)}, {rejects.why(row)}.")
     found += [f"the split {name!r} has no rows." for name, count in rows.items() if not count]
     for name, target in targets.items():
+        if empty := sum(split.measures[name].lengths[0] for split in tally.splits.values() if name in split.measures):
+            found.append(f"{name}: {empty:,} rows have an empty set. If they are unlabelled, drop them with a step.")
         if target.task == "boolean" and 0 < (share := min(target.counts) / sum(target.counts)) < _RARE_SHARE:
             found.append(f"{name}: its rarer side has {share:.2%} of the training rows, so accuracy will say little.")
     return found + [f"{name}: {concern}" for name, own in profiles.items() for concern in own.concerns(rows)]

@@ -102,7 +102,7 @@ class Prepare(beam.PTransform):
             raise Error("pass `sample`, a DataFrame of some rows, to show which columns the steps add.")
         loaded, code = loaded.reading_from([]), checked_code(loaded)
         with stage(files.resolve(out), Manifest, overwrite, ENTRIES) as staging:
-            sources = [] if sample is None else sources_of(loaded, code, sample, staging)[1]
+            sources = [] if sample is None else sources_of(loaded, code, sample, staging)[1].files
             plan = make_plan(loaded, code, sources, staging, 16, compression)
         # Any batch of dicts may lack a column, as long as some row has it.
         layout = dataclasses.replace(plan.layout, optional=frozenset(plan.layout.sources))

@@ -8,9 +8,8 @@ from beam_pipeline.folder.code import Code
 from beam_pipeline.folder.staging import Scratch
 from beam_pipeline.job.layout import Layout
 from beam_pipeline.sources import frames
-from beam_pipeline.sources.base import File
 from beam_pipeline.sources.columns import Wanted
-from beam_pipeline.sources.listing import list_files
+from beam_pipeline.sources.listing import Listing, list_files
 from beam_pipeline.spec import Spec
 
 
@@ -23,11 +22,11 @@ def paths_in(data: object) -> list[str]:
 
 def sources_of(
     spec: Spec, code: Code, data: object, scratch: Scratch, is_output: Callable[[str], bool] = lambda path: False
-) -> tuple[Spec, list[File]]:
+) -> tuple[Spec, Listing]:
     """Returns the spec with `data` as its source, and the files to read."""
     spec = spec if data is None else spec.reading_from(paths_in(data))
     if data is None or spec.source.path:
         return spec, list_files(spec.source, is_output)
     names = Layout(spec, code, spec.splitter.reader()).sources
     table = frames.to_table(data, Wanted(names, frozenset(names), bool(spec.steps)))
-    return spec, [frames.spill(table, scratch.temp("data.parquet"))]
+    return spec, Listing([frames.spill(table, scratch.temp("data.parquet"))], {})

@@ -109,7 +109,9 @@ class Layout:
     def reader(self) -> Reader:
         # Each block has a fixed cost per column, so a wide table needs larger ones.
         size = min(_LARGEST_BLOCK, max(_BLOCK_BYTES, _BLOCK_BYTES_PER_COLUMN * len(self.uses)))
-        return Reader(self.spec.source, Wanted(self.sources, self.optional, bool(self.spec.steps)), size)
+        return Reader(
+            self.spec.source, Wanted(self.sources, self.optional, bool(self.spec.steps), self.to_predict), size
+        )
 
 
 def _fills(use: Use, column: Column) -> bool:

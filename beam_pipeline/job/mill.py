@@ -13,6 +13,7 @@ from beam_pipeline.analysis import counting
 from beam_pipeline.folder.staging import Staging
 from beam_pipeline.hashing import hash_strings
 from beam_pipeline.job.layout import Layout
+from beam_pipeline.job.lost_classes import rejected_classes
 from beam_pipeline.job.rejects import rejects_of, stop_if_sample_misled
 from beam_pipeline.job.rows import TypedRows
 from beam_pipeline.job.settle import placing_columns
@@ -21,7 +22,7 @@ from beam_pipeline.job.tally import Tally
 from beam_pipeline.job.tasks import Task
 from beam_pipeline.kinds.measures import Counts
 from beam_pipeline.names import plain_names
-from beam_pipeline.sources.base import FILE, PLACE
+from beam_pipeline.sources.base import FILE, PLACE, RECORD
 
 _MEASURED_BYTES = 96 << 20
 _SURE_ROWS = 1000
@@ -42,6 +43,8 @@ class Plan:
     """Whether the size of the source is known, not assumed."""
     reused: str | None = None
     """The data folder whose graph is used, instead of a new one."""
+    notes: tuple[str, ...] = ()
+    """What the summary must say of the launch."""
 
     @property
     def analysis_folder(self) -> str:
@@ -95,6 +98,7 @@ class _Mill:
         stop_if_sample_misled(rows)
         for file, count in zip(*np.unique(arrays.numpy(rows.block[FILE]), return_counts=True), strict=True):
             self.tally.read[str(self.task.files[file])] += int(count)
+        self.tally.rejected_classes += rejected_classes(rows, self.plan.layout.spec.labels)
         self.tally.filtered += int(rows.filtered.sum())
         if rejects := [reject for _, reject in rejects_of(rows)]:
             for reject in rejects:
@@ -121,12 +125,12 @@ class _Mill:
                 f"{rows.read:,} rows in a row were rejected, more than max_rejected ({allowed:g})."
             )
 
-    def _splits(self, rows: TypedRows, places: np.ndarray) -> dict[str, np.ndarray]:
+    def _splits(self, rows: TypedRows) -> dict[str, np.ndarray]:
         good = np.flatnonzero(rows.good)
         if (given := self.task.parts[0].file.split) is not None:
             return {given: good}
         decider = None if rows.decider is None else rows.decider.take(good)
-        names, which = self.plan.layout.spec.splitter.assign(decider, places[good])
+        names, which = self.plan.layout.spec.splitter.assign(decider, arrays.numpy(rows.block[RECORD])[good])
         for name in names:
             self.tally.split(name)
         return {name: good[which == index] for index, name in enumerate(names)}
@@ -135,7 +139,7 @@ class _Mill:
         if not rows.good.any():
             return
         places = arrays.numpy(rows.block[PLACE])
-        splits = {name: own for name, own in self._splits(rows, places).items() if len(own)}
+        splits = {name: own for name, own in self._splits(rows).items() if len(own)}
         examples = records.examples(rows.stored)
         values = dict(rows.fields())
         nulls = {name: arrays.nulls(own) for name, own in values.items() if own.null_count}

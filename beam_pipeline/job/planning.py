@@ -16,22 +16,23 @@ _STRETCHES_AT_ONCE = 8
 
 
 def _stretches(file: File, reader: Reader, scratch: Scratch) -> Iterator[list[Part]]:
-    with scratch.guard():
+    with scratch.guard(), file.unchanged():
         stretches = reader.source(file).ranges(file) or [Part(file)]
     for start in range(0, len(stretches), _STRETCHES_AT_ONCE):
         yield stretches[start : start + _STRETCHES_AT_ONCE]
 
 
 def _survey(stretches: Sequence[Part], reader: Reader, scratch: Scratch) -> tuple[int, tuple[Part, list[Any]]]:
-    with scratch.guard():
-        first = stretches[0]
+    first = stretches[0]
+    with scratch.guard(), first.file.unchanged():
         return first.file.index, (first, [reader.source(first.file).survey(stretch) for stretch in stretches])
 
 
 def _tasks(surveyed: tuple[int, Iterable[tuple[Part, list[Any]]]], reader: Reader, size: int) -> Iterator[Task]:
     ordered = sorted(surveyed[1], key=lambda pair: pair[0].start)
     parts = reader.source(ordered[0][0].file).parts([survey for _, surveys in ordered for survey in surveys])
-    return tasks.batched(parts or [Part(ordered[0][0].file)], size)
+    for number, task in enumerate(tasks.batched(parts or [Part(ordered[0][0].file)], size)):
+        yield dataclasses.replace(task, number=number)
 
 
 class PlanTasks(beam.PTransform):

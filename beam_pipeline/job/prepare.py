@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import functools
 from collections.abc import Sequence
 from typing import Literal
 
@@ -67,12 +68,15 @@ def prepare(
     if reused:
         loaded = reuse.under_graph(loaded, Manifest.read(reused), reused)
     with stage(out, Manifest, overwrite, ENTRIES) as staging, contextlib.ExitStack() as stack:
-        loaded, sources = sources_of(loaded, code, data, staging, lambda path: _is_output(path, out))
+        loaded, listing = sources_of(loaded, code, data, staging, functools.partial(_is_output, out=files.real(out)))
+        sources = listing.files
         meter = progress.Meter("prepare", sum(file.size for file in sources), "counting tokens and saving the graph")
         stack.enter_context(progress.metered(staging.id, meter))
         plan = make_plan(loaded, code, sources, staging, flags.workers, compression)
         layout = plan.layout.stored_as(Manifest.read(reused).columns) if reused else plan.layout
-        plan = dataclasses.replace(plan, layout=layout, materialize=materialize, reused=reused)
+        plan = dataclasses.replace(
+            plan, layout=layout, materialize=materialize, reused=reused, notes=tuple(listing.notes)
+        )
         flags.check_paths({"the images": [getattr(kind, "folder", "") for kind in layout.spec.fields.values()]})
         is_done = _run(plan, sources, limit, flags, wait, meter)
     return Manifest.read(out) if is_done else None

@@ -94,13 +94,20 @@ class TypedRows:
                     f"{self._layout.spec.place_of_column(name)}: neither the source nor the steps give a column "
                     f"{name!r}. {suggest(name, map(str, frame.columns))}"
                 )
-        spread = pa.array(np.cumsum(self.good) - 1, mask=~self.good)
+        spread = arrays.spread(self.good)
         return {name: from_series(frame[name]).take(spread) for name in names}
 
     @property
     def decider(self) -> pa.Array | None:
         last = len(self._layout.uses) - 1
         return None if self._layout.uses[last].is_stored else self._coerced[last].values
+
+    @property
+    def has_faulty_label(self) -> np.ndarray:
+        """Marks the rows in which a label is missing, cannot be read, or is not among its classes."""
+        labels = [index for index, use in enumerate(self._layout.uses) if use.field in self._layout.spec.labels]
+        faulty = [fault.rows for index in labels for fault in self._coerced[index].faults]
+        return np.asarray(np.logical_or.reduce([np.zeros(len(self.good), bool), *faulty]))
 
     def fields(self) -> Iterator[tuple[str, pa.Array]]:
         """Yields the typed values of each feature and label."""

@@ -5,8 +5,9 @@ from dataclasses import dataclass, field
 
 from beam_pipeline import limits
 from beam_pipeline.analysis.sample import Sample
-from beam_pipeline.errors import Error, listed
+from beam_pipeline.errors import PLEASE_REPORT, Error, listed
 from beam_pipeline.folder.manifest import Rows
+from beam_pipeline.job import lost_classes
 from beam_pipeline.job.rejects import Reasons
 from beam_pipeline.job.shards import Shard
 from beam_pipeline.kinds.measures import Measure
@@ -23,8 +24,7 @@ class SplitTally:
 
     def measured(self, name: str, measure: Measure) -> None:
         self.measures[name].add(measure)
-        if len(self.measures[name].classes) > limits.CLASSES:
-            raise Error(f"the label {name!r} has over {limits.CLASSES:,} classes, the limit. Is it a number or an id?")
+        _check_class_count(name, len(self.measures[name].classes))
 
     def add(self, other: "SplitTally") -> None:
         self.rows += other.rows
@@ -40,6 +40,8 @@ class Tally:
     read: collections.Counter[str] = field(default_factory=collections.Counter)
     """Rows by file; so is `rejected`."""
     rejected: collections.Counter[str] = field(default_factory=collections.Counter)
+    rejected_classes: collections.Counter[tuple[str, str]] = field(default_factory=collections.Counter)
+    """Rows that were rejected for another column, by label and class."""
     filtered: int = 0
     reasons: Reasons = field(default_factory=Reasons)
     splits: dict[str, SplitTally] = field(default_factory=dict)
@@ -59,6 +61,7 @@ class Tally:
     def add(self, other: "Tally") -> "Tally":
         self.read.update(other.read)
         self.rejected.update(other.rejected)
+        self.rejected_classes.update(other.rejected_classes)
         self.filtered += other.filtered
         self.reasons.add(other.reasons)
         self.log.add(other.log)
@@ -79,8 +82,15 @@ class Tally:
                 raise self.reasons.error(f"every row of {file} was rejected ({self.read[file]:,} in all).")
 
     def check(self, max_rejected: float) -> None:
+        """Refuses a finished job whose rows do not add up, or that lost too many."""
         self.check_files()
+        self.log.check_whole()
         rows = self.rows
+        in_shards = {shard.path: shard.rows for split in self.splits.values() for shard in split.shards}
+        if not rows.read - rows.rejected - rows.filtered == rows.written == sum(in_shards.values()):
+            raise Error(
+                f"the shards hold {sum(in_shards.values()):,} rows, but the job counted {rows}. {PLEASE_REPORT}"
+            )
         if rows.rejected > max_rejected * rows.read:
             raise self.reasons.error(
                 f"{rows.rejected:,} of {rows.read:,} rows were rejected, more than max_rejected ({max_rejected:g})."
@@ -93,3 +103,22 @@ class Tally:
                 f"the split 'train' has no rows. Of {rows.read:,} read, {rows.filtered:,} were dropped by steps"
                 + (f" and {others}. See `split`." if others else ".")
             )
+        self._check_classes()
+
+    def _check_classes(self) -> None:
+        written: dict[str, set[str]] = collections.defaultdict(set)
+        for split in self.splits.values():
+            for label, measure in split.measures.items():
+                written[label] |= measure.classes.keys()
+                _check_class_count(label, len(written[label]))
+        for (label, name), count in self.rejected_classes.most_common():
+            if count >= lost_classes.FEWEST_ROWS and name not in written[label]:
+                raise self.reasons.error(
+                    f"all {count:,} rows of the class {name!r} of {label!r} were rejected for other columns, "
+                    "so a model could never learn it."
+                )
+
+
+def _check_class_count(label: str, count: int) -> None:
+    if count > limits.CLASSES:
+        raise Error(f"the label {label!r} has over {limits.CLASSES:,} classes, the limit. Is it a number or an id?")

@@ -18,11 +18,13 @@ class Task:
     parts: tuple[Part, ...]
     limit: int | None = None
     """The most rows to read."""
+    number: int = 0
+    """Its place among the tasks that start in the same file."""
 
     @property
     def name(self) -> str:
         """Sorts in the order of the source. A runner may run a task twice, so it depends on the task alone."""
-        return f"{self.parts[0].file.index:06d}-{self.parts[0].first_row:012d}"
+        return f"{self.parts[0].file.index:06d}-{self.number:06d}"
 
     @functools.cached_property
     def files(self) -> dict[int, File]:
@@ -37,6 +39,8 @@ class Task:
         for block in reader.blocks(self.parts, log):
             yield block[:left]
             if left is not None and (left := left - len(block)) <= 0:
+                for file in self.files.values():
+                    file.check_unchanged()
                 return
 
 

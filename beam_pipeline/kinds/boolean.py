@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import collections
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Literal, Self
 
@@ -16,7 +17,7 @@ from beam_pipeline.kinds import cells, spelling
 from beam_pipeline.kinds.base import FLAG, Bound, Fitted, Graph, Kind
 from beam_pipeline.kinds.cells import Faults
 from beam_pipeline.kinds.label import Required
-from beam_pipeline.kinds.measures import Findings, Measure, Moments
+from beam_pipeline.kinds.measures import Findings, Measure
 from beam_pipeline.options import Texts
 
 if TYPE_CHECKING:
@@ -90,11 +91,11 @@ class BooleanLabel(Required, Boolean):
     """Yes or no, to predict."""
 
     def measure(self, values: pa.ChunkedArray) -> Measure:
-        return Measure(Moments.of(arrays.numpy(values).astype(float)))
+        true = pc.sum(values, min_count=0).as_py()
+        return Measure(classes=+collections.Counter(false=len(values) - true, true=true))
 
     def fit(self, findings: Findings) -> Fitted:
-        moments = findings.measure.moments
-        true = round(float(moments.mean) * moments.count)
-        target = Target(task="boolean", classes=["false", "true"], counts=[moments.count - true, true])
+        classes = ["false", "true"]
+        target = Target(task="boolean", classes=classes, counts=[findings.measure.classes[name] for name in classes])
         notes = [] if all(target.counts) else ["has the same value in every training row."]
         return Fitted(tensors={"": Tensor(role="label")}, target=target, notes=notes)

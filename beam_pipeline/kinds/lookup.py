@@ -69,7 +69,7 @@ def _read_pairs(path: str, key: str, value: str) -> dict[str, str | None]:
     options = SourceOptions(path=[path])
     reader, log = Reader(options, Wanted((key, value))), ReadLog()
     pairs: dict[str, str | None] = {}
-    for table in reader.blocks(map(Part, list_files(options)), log):
+    for table in reader.blocks(map(Part, list_files(options).files), log):
         keys = cells.text(arrays.whole(table[key]), cells.Faults()).to_pylist()
         rows = zip(keys, *(table[name].to_pylist() for name in (value, FAULT, ROW)), strict=True)
         for name, found, fault, row in rows:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
@@ -46,6 +47,10 @@ class SetLabel(Listed, Classified):
     """Any number of classes a row, as a multi-hot vector."""
 
     reading_options = ("separator", "missing", "indexed")
+
+    def measure(self, values: pa.ChunkedArray) -> Measure:
+        lengths = length_counts(arrays.unnest(arrays.whole(values))[1])
+        return dataclasses.replace(super().measure(values), lengths=lengths)
 
     def checked(self, tokens: pa.Array, faults: Faults) -> pa.Array:
         return self.named(tokens, faults)

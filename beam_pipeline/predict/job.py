@@ -32,9 +32,11 @@ def predict(model_dir: files.PathLike, data: object, steps: Sequence[FunctionRef
     Pass `steps` again where they were callables, which a folder never stores.
     """
     with tempfile.TemporaryDirectory() as folder:
-        scoring, sources = plan_scoring(files.resolve(model_dir), data, Scratch(folder), steps)
+        scoring, listing = plan_scoring(files.resolve(model_dir), data, Scratch(folder), steps)
         log = ReadLog()
-        table = pa.concat_tables([scoring.schema.empty_table(), *score(Task(tuple(map(Part, sources))), scoring, log)])
+        table = pa.concat_tables(
+            [scoring.schema.empty_table(), *score(Task(tuple(map(Part, listing.files))), scoring, log)]
+        )
     with placing_columns(scoring.layout.spec):
         log.check_found(scoring.layout.required)
     frame = to_frame({name: arrays.whole(table[name]) for name in table.column_names})
@@ -59,11 +61,15 @@ def predict_to_files(
         raise Error(f"--out {out} must end in .parquet, .jsonl or .csv, or in / for shards; or pass --format.")
     card = ModelCard.read(model)
     with _scratch(path, is_sharded, overwrite) as scratch:
-        scoring, sources = plan_scoring(model, data, scratch, None)
-        if path in {file.path for file in sources} | {files.join(model, own) for own in (card.FILE, *card.inventory)}:
+        scoring, listing = plan_scoring(model, data, scratch, None)
+        sources = listing.files
+        inputs = {files.real(file.path) for file in sources}
+        if files.real(path) in inputs | {files.real(files.join(model, name)) for name in (card.FILE, *card.inventory)}:
             raise Error(f"--out {out} is among the job's own inputs. Choose another.")
-        if is_sharded and any(files.parent(file.path) == path for file in sources):
+        if is_sharded and files.real(path) in map(files.parent, inputs):
             raise Error(f"--out {out} holds the job's own inputs. Choose another.")
+        for note in listing.notes:
+            progress.say(f"  ! {note}")
         from beam_pipeline.job import runners
         from beam_pipeline.job.planning import PlanTasks
         from beam_pipeline.predict.pipeline import Output, Predict

@@ -8,7 +8,7 @@ import apache_beam as beam
 import pyarrow as pa
 
 from beam_pipeline import files, progress
-from beam_pipeline.errors import Error
+from beam_pipeline.errors import PLEASE_REPORT, Error
 from beam_pipeline.folder.manifest import Predictions
 from beam_pipeline.folder.staging import Scratch, Staging
 from beam_pipeline.job.settle import placing_columns
@@ -58,10 +58,19 @@ def _score(task: Task, scoring: Scoring, output: Output) -> _Scored:
     return _Scored(path, counts[0], counts[1], log)
 
 
-def _tables(paths: Iterable[str]) -> Iterator[pa.Table]:
+def _tables(paths: Iterable[str], rows: int) -> Iterator[pa.Table]:
+    found = 0
     for path in paths:
         with files.open_input(path) as file:
-            yield from (pa.Table.from_batches([batch]) for batch in pa.ipc.open_stream(file))
+            for batch in pa.ipc.open_stream(file):
+                found += len(batch)
+                yield pa.Table.from_batches([batch])
+    _check_count(found, rows)
+
+
+def _check_count(predictions: int, rows: int) -> None:
+    if predictions != rows:
+        raise Error(f"there are {predictions:,} predictions for {rows:,} rows. {PLEASE_REPORT}")
 
 
 def _publish(_: None, scored: Sequence[_Scored], scoring: Scoring, output: Output) -> None:
@@ -71,10 +80,12 @@ def _publish(_: None, scored: Sequence[_Scored], scoring: Scoring, output: Outpu
         for own in scored:
             log.add(own.log)
         log.check_found(scoring.layout.required)
+        log.check_whole()
+        _check_count(sum({part.path: part.rows for part in scored}.values()), log.rows)
         if isinstance(scratch, Staging):
             return scratch.publish(counts)
         with files.create(scratch.temp("whole")) as file:
-            WRITERS[output.format](file, scoring.schema, _tables(own.path for own in scored))
+            WRITERS[output.format](file, scoring.schema, _tables((part.path for part in scored), log.rows))
         files.write(scratch.temp(Predictions.FILE), counts.model_dump_json())
         if files.is_file(output.path) and not output.overwrite:
             raise Error(f"{output.path} has appeared since the job began. Pass --overwrite to replace it.")

@@ -23,7 +23,8 @@ from beam_pipeline.job.settle import placing_columns, settle
 from beam_pipeline.job.tasks import Task
 from beam_pipeline.names import unused_name
 from beam_pipeline.options import FunctionRef
-from beam_pipeline.sources.base import FILE, ROW, File
+from beam_pipeline.sources.base import FILE, ROW
+from beam_pipeline.sources.listing import Listing
 from beam_pipeline.sources.reader import ReadLog
 from beam_pipeline.spec import Spec
 
@@ -56,7 +57,7 @@ class Scoring:
 
 def plan_scoring(
     folder: str, data: object, scratch: Scratch, steps: Sequence[FunctionRef] | None
-) -> tuple[Scoring, list[File]]:
+) -> tuple[Scoring, Listing]:
     card = ModelCard.read(folder)
     card.check_folder(folder, SAVED_MODEL)
     card.check_folder(folder, "code")
@@ -65,9 +66,9 @@ def plan_scoring(
     code = Code({**Code.read(folder).texts, **Code.gather(spec.steps if steps else (), spec.base).texts})
     if data is None:
         raise Error("predict needs data: a path or a DataFrame.")
-    spec, sources = sources_of(spec, code, data, scratch)
-    layout = settle(spec, code, sources, to_predict=True).stored_as(card.columns)
-    return Scoring(folder, card, layout), sources
+    spec, listing = sources_of(spec, code, data, scratch)
+    layout = settle(spec, code, listing.files, to_predict=True).stored_as(card.columns)
+    return Scoring(folder, card, layout), listing
 
 
 @functools.lru_cache(maxsize=2)
@@ -84,7 +85,7 @@ def score(task: Task, scoring: Scoring, log: ReadLog) -> Iterator[pa.Table]:
         for block in task.blocks(layout.reader, log):
             rows = TypedRows(block, layout, task.files).finish()
             columns = [rows.stored[layout.text_column(name)][0] for name in dict.fromkeys(layout.spec.keep)]
-            spread = pa.array(np.cumsum(rows.good) - 1, mask=~rows.good)
+            spread = arrays.spread(rows.good)
             columns += [own.take(spread) for own in _predict(rows, scoring)]
             columns.append(_errors(rows))
             if scoring.with_places:

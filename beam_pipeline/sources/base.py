@@ -10,7 +10,7 @@ from typing import Any, ClassVar
 import numpy as np
 import pyarrow as pa
 
-from beam_pipeline import files
+from beam_pipeline import arrays, files
 from beam_pipeline.errors import Error
 from beam_pipeline.sources.columns import Wanted
 from beam_pipeline.sources.options import SourceOptions
@@ -20,9 +20,10 @@ FILE = "\0file"  # The file's index.
 ROW = "\0row"  # The row's place in its file, from 0.
 LINE = "\0line"  # The line that it starts on, from 1, in text files.
 PLACE = "\0place"  # A hash of the file and the place.
+RECORD = "\0record"  # The same, but equal for the rows that were exploded from one record.
 FAULT = "\0fault"  # Why the row could not be read at all; its cells are then null.
 RAW = "\0raw"  # The start of such a row's text.
-ORIGIN = (FILE, ROW, LINE, PLACE, FAULT, RAW)
+ORIGIN = (FILE, ROW, LINE, PLACE, RECORD, FAULT, RAW)
 _GZIP_MAGIC = b"\x1f\x8b\x08"
 
 
@@ -39,9 +40,27 @@ class File:
     """The columns that its path gives."""
     title: str = ""
     """What to call a file that the user never named."""
+    stamp: files.Stamp | None = None
+    """What the file was when it was listed."""
 
     def __str__(self) -> str:
         return self.title or self.path
+
+    def check_unchanged(self) -> None:
+        if self.stamp and files.stamp(self.path) != self.stamp:
+            raise Error(
+                f"{self} was changed or replaced while the job was reading it. Run it again, once it is at rest."
+            )
+
+    @contextlib.contextmanager
+    def unchanged(self) -> Iterator[None]:
+        """Stops a job whose file changes under it, which would otherwise read a mixture, or blame the file's form."""
+        try:
+            yield
+        except Exception:
+            self.check_unchanged()
+            raise
+        self.check_unchanged()
 
 
 @dataclass(frozen=True)
@@ -99,18 +118,21 @@ def block(
     first_row: int,
     count: int,
     lines: np.ndarray | None = None,
-    bad: Mapping[int, tuple[str, str]] = {},
+    bad: Mapping[int, tuple[str | None, str]] = {},
 ) -> pa.Table:
-    """Makes a block of `count` rows. `bad` gives the reason and text of each row that `cells` leaves out."""
+    """Makes a block of `count` rows. `bad` gives the reason and text of each row that `cells` leaves out.
+
+    One with no reason is a sound row in which every cell is missing.
+    """
     faults = raw = pa.nulls(count, pa.string())
     if bad:
         is_bad = np.zeros(count, bool)
         is_bad[list(bad)] = True
         if cells.num_columns:
-            cells = cells.take(pa.array(np.cumsum(~is_bad) - 1, mask=is_bad))
+            cells = cells.take(arrays.spread(~is_bad))
         reasons, texts = zip(*(bad[row] for row in sorted(bad)), strict=True)
-        which = pa.array(np.cumsum(is_bad) - 1, mask=~is_bad)
-        faults, raw = pa.array(reasons).take(which), pa.array([text[:200] for text in texts]).take(which)
+        which = arrays.spread(is_bad)
+        faults, raw = pa.array(reasons, pa.string()).take(which), pa.array([text[:200] for text in texts]).take(which)
     origin = [np.arange(first_row, first_row + count), pa.nulls(count, pa.int64()) if lines is None else lines]
     return pa.table([*cells.columns, *origin, faults, raw], [*cells.column_names, ROW, LINE, FAULT, RAW])
 

@@ -35,6 +35,8 @@ class Wanted:
     """Those that a file may lack."""
     others: bool = False
     """Whether to read every other column too."""
+    keeps_empty_rows: bool = False
+    """Whether a row of text with nothing in its cells counts, as it must where each row is owed a prediction."""
 
     def find(self, names: Sequence[str], file: object) -> dict[str, tuple[str, ...]]:
         """Returns the path to each wanted column that may be in the file: its own column, then any nested fields."""

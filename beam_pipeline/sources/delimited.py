@@ -1,5 +1,7 @@
 """CSV and TSV. Every cell is read as text; the kinds decide what it means."""
 
+import dataclasses
+
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -17,12 +19,13 @@ _MISQUOTED = "text follows a closing quote; if quotes are plain text in this fil
 
 class Delimited(TextSource):
     def dialect(self, file: File) -> Dialect:
-        return decide_dialect(file, self.options, self.wanted)
+        dialect = decide_dialect(file, self.options, self.wanted)
+        return dataclasses.replace(dialect, keeps_empty_rows=self.wanted.keeps_empty_rows and bool(dialect.names))
 
     def parse(self, rows: Rows, part: Part) -> pa.Table:
         dialect: Dialect = part.plan
-        blank = rows.blank()
-        lines = rows.lines[:-1][~blank] + part.first_line
+        blank, skipped = rows.blank(), dialect.skipped(rows)
+        lines = rows.lines[:-1][~skipped] + part.first_line
         if not len(lines):
             return block(pa.table({}), 0, 0)
         if not dialect.names:
@@ -34,10 +37,10 @@ class Delimited(TextSource):
                 line = part.first_line + rows.lines[row]
                 raise Error(f"{part.file}, line {line}: a quote opens here and is not closed properly. {QUOTE_ADVICE}")
             dropped[row] = True
-        reasons = dict.fromkeys(np.flatnonzero(dropped & ~blank).tolist(), _MISQUOTED)
+        reasons = {row: None if blank[row] else _MISQUOTED for row in np.flatnonzero(dropped & ~skipped).tolist()}
         names = self.wanted.to_read(dialect.names, part.file)
         cells, widths = _cells(rows.cleaned(dropped), dialect, names)
-        parsed, places = np.flatnonzero(~dropped), np.cumsum(~blank) - 1
+        parsed, places = np.flatnonzero(~dropped), np.cumsum(~skipped) - 1
         for index, width in widths.items():
             reasons[parsed[index]] = f"the row has {width} cell{'s' * (width != 1)}, not {len(dialect.names)}"
         bad = {int(places[row]): (reason, rows.text(row)) for row, reason in reasons.items()}

@@ -24,3 +24,8 @@ def format_of(path: str) -> str:
     if re.search(r"\.(xlsx?|ods|zip|bz2|xz|zst|avro|feather|pkl)$", name):
         raise Error(f"{path} is not in a format that recordmill reads. Save it as CSV, Parquet or JSON Lines.")
     return next((format for format, (_, pattern) in FORMATS.items() if re.search(pattern, name)), "csv")
+
+
+def without_format(path: str) -> str:
+    """Returns a path less the ending that says how the file is stored."""
+    return re.sub(r"(\.([ct]sv|txt|parquet|pq|jsonl?|ndjson|tfrecords?|gz|snappy))+$", "", path, flags=re.IGNORECASE)

@@ -19,9 +19,8 @@ _HEAD_BYTES = 1 << 16
 
 class _Row(NamedTuple):
     cells: list[str]
-    start: tuple[int, int]
-    """Its offset and line."""
     after: tuple[int, int]
+    """The offset and line that follow it."""
 
 
 def decide_dialect(file: File, options: SourceOptions, wanted: Wanted) -> Dialect:
@@ -35,9 +34,10 @@ def decide_dialect(file: File, options: SourceOptions, wanted: Wanted) -> Dialec
         rows = _first_rows(head[skipped:], syntax, skipped, len(lines) + 1)
         if not rows:
             return Dialect(syntax, tuple(options.columns or ()), skipped, len(lines) + 1)
-        found = (
-            _named(rows, syntax, options.columns, wanted.optional) if options.columns else _headed(rows, syntax, folded)
-        )
+        if options.columns:
+            found = _named(rows, Dialect(syntax, tuple(options.columns), skipped, len(lines) + 1), wanted.optional)
+        else:
+            found = _headed(rows, syntax, folded)
         if best is None or found[0] > best[0]:
             best = found
         if len(folded) > 1 and folded <= set(map(fold, found[1].names)) and not options.columns:
@@ -67,7 +67,7 @@ def _first_rows(data: bytes, syntax: Syntax, offset: int, line: int) -> list[_Ro
     csv.field_size_limit(max(csv.field_size_limit(), 2 * limits.ROW_BYTES))
     chosen = (~rows.blank()).nonzero()[0][:_ROWS].tolist()
     places = list(zip((rows.offsets + offset).tolist(), (rows.lines + line).tolist(), strict=True))
-    return [_Row(_cells(rows.text(row), syntax), places[row], places[row + 1]) for row in chosen]
+    return [_Row(_cells(rows.text(row), syntax), places[row + 1]) for row in chosen]
 
 
 def _cells(text: str, syntax: Syntax) -> list[str]:
@@ -99,17 +99,15 @@ def _fitted(names: list[str], rows: list[_Row]) -> tuple[str, ...]:
     return (*names[:named], *[""] * (width - named))
 
 
-def _named(
-    rows: list[_Row], syntax: Syntax, names: list[str], optional: frozenset[str]
-) -> tuple[tuple[float, ...], Dialect]:
+def _named(rows: list[_Row], stated: Dialect, optional: frozenset[str]) -> tuple[tuple[float, ...], Dialect]:
     """Rates a separator for a file whose column names the spec gives. One to predict on may lack the labels."""
-    first, width = rows[0], _usual_width(rows)[0]
+    first, width, names = rows[0], _usual_width(rows)[0], list(stated.names)
     required = [name for name in names if name not in optional]
     header = [cell.strip() for cell in first.cells]
     is_header = {fold(name) for name in required or names} <= set(map(fold, header))
     fitted = _fitted(header if is_header else required if width == len(required) else names, rows)
     score = (sum(len(row.cells) == len(fitted) for row in rows) / len(rows), width)
-    return score, Dialect(syntax, fitted, *(first.after if is_header else first.start))
+    return score, Dialect(stated.syntax, fitted, *(first.after if is_header else (stated.offset, stated.line)))
 
 
 def _headed(rows: list[_Row], syntax: Syntax, wanted: set[str]) -> tuple[tuple[float, ...], Dialect]:

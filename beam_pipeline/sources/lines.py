@@ -26,11 +26,15 @@ class Syntax:
         return "" if self.delimiter == " " else " \t".replace(self.delimiter, "")
 
     @property
+    def empty_line(self) -> str:
+        return "^" + _any_of(self.spaces + "\r\n") + "*$"
+
+    @property
     def blank_row(self) -> str:
         """A pattern for a row with nothing in its cells."""
         space, mark, quote = (_any_of(text) for text in (self.spaces + "\r\n", self.delimiter, self.quote))
         cell = f"{space}*(?:{quote}{quote}{space}*)?" if self.quote else f"{space}*"
-        return f"^(?:{space}*|{cell}(?:{mark}{cell})+)$" if self.delimiter else f"^{space}*$"
+        return f"^(?:{space}*|{cell}(?:{mark}{cell})+)$" if self.delimiter else self.empty_line
 
 
 def _any_of(characters: str) -> str:
@@ -119,13 +123,14 @@ class Rows:
     def _is_inside(self, positions: np.ndarray) -> np.ndarray:
         return self._states[np.searchsorted(self._runs, positions, side="right")]
 
-    def blank(self) -> np.ndarray:
-        """Marks the rows that have nothing in their cells."""
+    def blank(self, with_delimiters: bool = True) -> np.ndarray:
+        """Marks the rows that have nothing in their cells: empty lines and, `with_delimiters`, those like `,,,`."""
+        pattern = self._syntax.blank_row if with_delimiters else self._syntax.empty_line
         may_be_blank = _table(self._syntax.spaces + self._syntax.delimiter + self._syntax.quote + "\r\n")
         blank = may_be_blank[self._bytes[self.offsets[:-1]]]
         if blank.any():
             rows = arrays.pack(self._data, self.offsets).filter(blank)
-            blank[np.flatnonzero(blank)] = arrays.mask(pc.match_substring_regex(rows, self._syntax.blank_row))
+            blank[np.flatnonzero(blank)] = arrays.mask(pc.match_substring_regex(rows, pattern))
         return blank
 
     def misquoted(self) -> np.ndarray:

@@ -1,70 +1,126 @@
-"""Turns the spec's files, globs and folders into a list of files."""
+"""Turns the spec's files, globs and folders into a list of files, each once."""
 
+import collections
 import fnmatch
+import posixpath
 import re
 import urllib.parse
-from collections.abc import Callable, Sequence
-from os.path import commonpath
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
 
 import pyarrow as pa
 
 from beam_pipeline import files
-from beam_pipeline.errors import Error, nearest
+from beam_pipeline.errors import Error, listed, nearest
 from beam_pipeline.hashing import hash_strings
+from beam_pipeline.sources import not_data
 from beam_pipeline.sources.base import File
-from beam_pipeline.sources.formats import format_of
+from beam_pipeline.sources.formats import format_of, without_format
 from beam_pipeline.sources.options import SourceOptions
 
-_NOT_DATA = re.compile(r"(^|/)(readme|license)[^/]*$|\.(md|ya?ml|py|pyc|crc|html|png|jpe?g|gif|bmp)$", re.IGNORECASE)
-_HIDDEN = re.compile(r"(^|/)(\.|_[^/=]*(/|$))")
-_SUFFIXES = re.compile(r"(\.[A-Za-z]\w*)+$")
+
+class Listing(NamedTuple):
+    files: list[File]
+    passed_over: dict[str, list[str]]
+    """The paths that a folder or glob held and that are not read, by the reason."""
+
+    @property
+    def notes(self) -> list[str]:
+        return [
+            f"passed over in the source, as {reason}: {listed(paths)}." for reason, paths in self.passed_over.items()
+        ]
 
 
-def list_files(options: SourceOptions, is_output: Callable[[str], bool] = lambda path: False) -> list[File]:
-    """Returns each file once: in the order of the spec's paths, and by name within each."""
-    groups: dict[str | None, list[str]] = (
-        dict(options.path.items()) if isinstance(options.path, dict) else {None: options.path}
+class _Match(NamedTuple):
+    root: str
+    """The folder that the pattern starts from."""
+    stamps: dict[str, files.Stamp]
+    passed_over: dict[str, str]
+    """The reason, by path."""
+
+
+def list_files(options: SourceOptions, is_output: Callable[[str], bool] = lambda path: False) -> Listing:
+    """Lists each file once: in the order of the spec's paths, and by name within each."""
+    patterns_by_split: Mapping[Any, list[str]] = (
+        options.path if isinstance(options.path, dict) else {None: options.path}
     )
-    found: dict[str, tuple[int, str | None]] = {}
-    roots = []
-    for split, patterns in groups.items():
-        for pattern in patterns:
-            root, sizes = _expand(pattern)
-            roots.append(root)
-            if all(map(is_output, sizes)):
-                raise Error(f"source: {pattern} is among the files that the job would replace. Choose another --out.")
-            for path, size in sizes.items():
-                if not is_output(path) and found.setdefault(path, (size, split))[1] != split:
-                    raise Error(f"source: {path} is in both {found[path][1]!r} and {split!r}.")
-    if not found:
-        raise Error("the spec has no `source`. Name a file there, or pass `data`.")
-    common = commonpath([root.rstrip("/") + "/" for root in roots]).rpartition("/")[0]
-    # A lone file has no salt, so that a table splits alike under any name, in any format, and as a DataFrame.
-    is_lone = list(groups.values()) == [list(found)] and len(found) == 1
-    stems = pa.array([_SUFFIXES.sub("", files.relative(path, common)) for path in found])
-    salts = [0] if is_lone else hash_strings(stems).tolist()
-    return [
-        File(path, size, options.format or format_of(path), index, salts[index], split, _values(path, options))
-        for index, (path, (size, split)) in enumerate(found.items())
+    matches = [
+        (split, _expand(pattern, is_output)) for split, patterns in patterns_by_split.items() for pattern in patterns
     ]
+    if not matches:
+        raise Error("the spec has no `source`. Name a file there, or pass `data`.")
+    reasons = {path: reason for _, match in matches for path, reason in match.passed_over.items()}
+    found: dict[str, tuple[files.Stamp, str | None]] = {}
+    first_paths: dict[str, str] = {}
+    for split, match in matches:
+        for path, stamp in match.stamps.items():
+            first = first_paths.setdefault(stamp.real_path, path)
+            if found.setdefault(first, (stamp, split))[1] != split:
+                raise Error(f"source: {path} is in both {found[first][1]!r} and {split!r}.")
+            reasons[path] = not_data.LINK
+    # A lone file has no salt, so that a table splits alike under any name, in any format, and as a DataFrame.
+    is_lone = options.patterns == list(found) and len(found) == 1
+    common = posixpath.commonprefix([match.root.rstrip("/") + "/" for _, match in matches]).rpartition("/")[0]
+    salts = [0] if is_lone else _salts([files.relative(path, common) for path in found])
+    chosen = [
+        File(
+            path, stamp.size, options.format or format_of(path), index, salt, split, _values(path, options), stamp=stamp
+        )
+        for index, (salt, (path, (stamp, split))) in enumerate(zip(salts, found.items(), strict=True))
+    ]
+    passed_over = collections.defaultdict(list)
+    for path in sorted(reasons.keys() - found.keys()):
+        passed_over[reasons[path]].append(files.relative(path, common))
+    return Listing(chosen, dict(passed_over))
 
 
-def _expand(pattern: str) -> tuple[str, dict[str, int]]:
-    """Returns the folder that a pattern starts from, and the size of each file that it names."""
-    if (size := files.size(pattern)) is not None:
-        return files.parent(pattern), {pattern: size}
+def _salts(names: Sequence[str]) -> list[int]:
+    """Hashes each file's path inside the source, so that moving the source, or changing its format, moves no row."""
+    stems = collections.Counter(map(without_format, names))
+    distinct = [without_format(name) if stems[without_format(name)] == 1 else name for name in names]
+    return list(hash_strings(pa.array(distinct)).tolist())
+
+
+def _expand(pattern: str, is_output: Callable[[str], bool]) -> _Match:
+    if (stamp := files.stamp(pattern)) is not None:
+        match = _Match(files.parent(pattern), {pattern: stamp}, {})
+    else:
+        match = _expand_folder(pattern)
+    stamps = {path: stamp for path, stamp in match.stamps.items() if not is_output(stamp.real_path)}
+    if not stamps:
+        raise Error(f"source: {pattern} is among the files that the job would replace. Choose another --out.")
+    return match._replace(stamps=stamps)
+
+
+def _expand_folder(pattern: str) -> _Match:
     root = pattern
     while re.search(r"[*?\[]", root) and not files.is_folder(root):
         root = files.parent(root)
     steps = files.relative(pattern, root).split("/") if root != pattern else []
-    sizes = {path: size for path, size in files.walk(root).items() if _matches(path.split("/"), steps)}
-    sizes = {files.join(root, path): size for path, size in sizes.items() if not _HIDDEN.search(path)}
-    if sizes := {path: size for path, size in sizes.items() if not _NOT_DATA.search(files.relative(path, root))}:
-        return root, sizes
+    everything = files.stamps_below(root)
+    matched = {path: stamp for path, stamp in everything.items() if _matches(path.split("/"), steps)}
+    data, passed_over = not_data.sort_out(root, matched, everything.keys())
+    if data:
+        not_data.refuse_table_formats(root, data, everything.keys())
+        stamps = _without_links({files.join(root, path): matched[path] for path in data}, files.real(root), root)
+        reasons = dict.fromkeys(data, not_data.LINK) | passed_over
+        return _Match(root, stamps, {files.join(root, path): reason for path, reason in reasons.items()})
     if steps or files.is_folder(root):
         raise Error(f"source: no data file matches {pattern}.")
     near = nearest(files.name(pattern), files.children(files.parent(pattern)))
     raise Error(f"source: {pattern} does not exist." + (f" Did you mean {near!r}?" if near else ""))
+
+
+def _without_links(stamps: Mapping[str, files.Stamp | None], real_root: str, root: str) -> dict[str, files.Stamp]:
+    """Leaves out the links to files that are also there under their own names."""
+    kept = {}
+    for path, stamp in stamps.items():
+        if stamp is None:
+            raise Error(f"source: {path} is a link to a file that does not exist.")
+        own_name = files.join(root, files.relative(stamp.real_path, real_root))
+        if own_name == path or own_name not in stamps:
+            kept[path] = stamp
+    return kept
 
 
 def _matches(path: Sequence[str], steps: Sequence[str]) -> bool:

@@ -18,10 +18,11 @@ class Parquet(Source):
     def survey(self, stretch: Part) -> list[Part]:
         with _open(stretch.file) as parquet:
             counts = [parquet.metadata.row_group(group).num_rows for group in range(parquet.num_row_groups)]
-        parts, row, bytes_per_row = [], 0, stretch.file.size / max(1, sum(counts))
+        parts, row, size, total = [], 0, stretch.file.size, sum(counts)
         for group, count in enumerate(counts):
-            start, end = int(row * bytes_per_row), int((row + count) * bytes_per_row)
-            parts.append(Part(stretch.file, start, end, row, plan=[group]))
+            if count:
+                start, end = row * size // total, (row + count) * size // total
+                parts.append(Part(stretch.file, start, end, row, plan=[group]))
             row += count
         return parts
 

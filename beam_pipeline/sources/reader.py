@@ -1,37 +1,65 @@
 """Reads parts of files, in any format, as blocks that hold the wanted columns under the spec's names."""
 
 import collections
+import itertools
 import json
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
 from beam_pipeline import arrays
+from beam_pipeline.errors import PLEASE_REPORT, Error
 from beam_pipeline.hashing import mix
-from beam_pipeline.sources.base import FAULT, FILE, LINE, ORIGIN, PLACE, RAW, ROW, File, Part, Source
+from beam_pipeline.sources.base import FAULT, FILE, LINE, ORIGIN, PLACE, RAW, RECORD, ROW, File, Part, Source
 from beam_pipeline.sources.columns import NoColumn, Wanted, descend, leaves
 from beam_pipeline.sources.explode import explode
 from beam_pipeline.sources.formats import FORMATS
 from beam_pipeline.sources.options import SourceOptions
 
 
+class Span(NamedTuple):
+    """The bytes and the rows that one part turned out to hold."""
+
+    path: str
+    first_row: int
+    start: int
+    end_row: int
+    end: int
+    is_last: bool
+
+
 @dataclass
 class ReadLog:
     """What was learned about the files while reading them."""
 
+    rows: int = 0
     found: set[str] = field(default_factory=set)
     """The wanted columns that some record has."""
     offered: set[str] = field(default_factory=set)
     """The columns of files that lack a wanted one, to suggest from."""
     decisions: collections.Counter[str] = field(default_factory=collections.Counter)
     """How many files each set of decisions, as JSON, holds for."""
+    spans: list[Span] = field(default_factory=list)
+    """What was read of the files that were cut into parts."""
 
     def add(self, other: "ReadLog") -> None:
+        self.rows += other.rows
         self.found |= other.found
         self.offered |= other.offered
         self.decisions += other.decisions
+        self.spans += other.spans
+
+    def check_whole(self) -> None:
+        """Proves that the parts of each file meet, in their bytes and in their rows, and that none was read twice."""
+        for path, spans in itertools.groupby(sorted(self.spans), lambda span: span.path):
+            first, *others = spans
+            joints = itertools.pairwise([first, *others])
+            do_meet = all((one.end, one.end_row) == (next_.start, next_.first_row) for one, next_ in joints)
+            if first.first_row or not do_meet or not [first, *others][-1].is_last:
+                raise Error(f"the parts that were read of {path} do not add up to it. {PLEASE_REPORT}")
 
     def check_found(self, names: Iterable[str]) -> None:
         """Refuses a column that no record has: where files declare no columns, a misspelling looks like that."""
@@ -67,16 +95,21 @@ class Reader:
             yield pa.concat_tables(pending).combine_chunks()
 
     def _read(self, part: Part, log: ReadLog) -> Iterator[pa.Table]:
-        if not part.file.size:
-            return
-        source = self.source(part.file)
-        part, decisions = source.decide(part)
-        if not part.first_row:
-            log.decisions[json.dumps({"format": part.file.format, **decisions})] += 1
-        for table in source.read(part):
-            if len(table):
-                table = self._pick(table, part.file, source, log)
-                yield explode(table, source.wraps_values) if self.options.explode else table
+        file, source, end_row = part.file, self.source(part.file), part.first_row
+        with file.unchanged():
+            if not file.size:
+                return
+            part, decisions = source.decide(part)
+            if not part.first_row:
+                log.decisions[json.dumps({"format": file.format, **decisions})] += 1
+            for table in filter(len, source.read(part)):
+                end_row += len(table)
+                table = self._pick(table, file, source, log)
+                table = explode(table, source.wraps_values) if self.options.explode else table
+                log.rows += len(table)
+                yield table
+        if part.end is not None:
+            log.spans.append(Span(str(file), part.first_row, part.start, end_row, part.end, part.end == file.size))
 
     def _pick(self, table: pa.Table, file: File, source: Source, log: ReadLog) -> pa.Table:
         own = {name: cells for name, cells in zip(table.schema.names, table.columns, strict=True) if name not in ORIGIN}
@@ -97,5 +130,5 @@ class Reader:
                 columns[name] = pa.nulls(len(table))
         columns |= {name: table[name] for name in (ROW, LINE, FAULT, RAW)}
         columns[FILE] = np.full(len(table), file.index, np.int32)
-        columns[PLACE] = mix(mix(arrays.numpy(table[ROW])) ^ np.uint64(file.salt))
+        columns[PLACE] = columns[RECORD] = mix(mix(arrays.numpy(table[ROW])) ^ np.uint64(file.salt))
         return pa.table(columns)

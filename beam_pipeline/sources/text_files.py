@@ -30,6 +30,13 @@ class Dialect:
     names: tuple[str, ...] = ()
     offset: int = 0
     line: int = 1
+    keeps_empty_rows: bool = False
+
+    def skipped(self, rows: Rows) -> np.ndarray:
+        """Marks the rows that do not count. In a file of one column, an empty line is how a missing cell is written."""
+        if not self.keeps_empty_rows:
+            return rows.blank()
+        return np.zeros(len(rows), bool) if len(self.names) == 1 else rows.blank(with_delimiters=False)
 
 
 class _Reading(NamedTuple):
@@ -126,10 +133,12 @@ class TextSource(Source):
             start = stretch.start if is_first else _next_line(file, stretch.start, stretch.file)
             data = file.read_at(_next_line(file, stretch.end, stretch.file) - start, start)
         outside = Rows(data, stretch.plan.syntax)
-        readings = [_Reading(start, 0, int((~outside.blank()).sum()) + outside.ends_inside, outside.ends_inside)]
+        readings = [
+            _Reading(start, 0, int((~stretch.plan.skipped(outside)).sum()) + outside.ends_inside, outside.ends_inside)
+        ]
         quote = stretch.plan.syntax.quote.encode()
         if quote and quote in data and len(inside := Rows(data, stretch.plan.syntax, inside=True)):
-            count = int((~inside.blank()[1:]).sum()) + inside.ends_inside
+            count = int((~stretch.plan.skipped(inside)[1:]).sum()) + inside.ends_inside
             readings.append(_Reading(start + int(inside.offsets[1]), int(inside.lines[1]), count, inside.ends_inside))
         else:
             readings.append(_Reading(None, 0, 0, True))

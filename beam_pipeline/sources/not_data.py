@@ -1,0 +1,81 @@
+"""Tells which files in a folder are not its rows, and refuses a folder whose files are not simply its rows.
+
+Paths here are relative to `root`, the folder that was listed.
+"""
+
+import contextlib
+import re
+from collections.abc import Collection, Iterator
+
+from beam_pipeline import files
+from beam_pipeline.errors import Error
+from beam_pipeline.folder.manifest import CHECKPOINTS, LOGS, Manifest, ModelCard, Predictions
+from beam_pipeline.folder.staging import PREFIX
+
+HIDDEN, OTHER, LINK, OUTPUT = "hidden", "not data", "links to files that are read", "earlier output of recordmill"
+_HIDDEN = re.compile(r"(^|/)(\.[^/]*|_[^/=]*)(/|$)")
+_OTHER = re.compile(
+    r"(^|/)(readme|licen[cs]e)(\.txt|\.rst)?$|\.(md|ya?ml|py|pyc|crc|html|png|jpe?g|gif|bmp|webp)$", re.IGNORECASE
+)
+_DESCRIPTIONS = {description.FILE: description for description in (Manifest, ModelCard, Predictions)}
+# Each keeps a log beside its Parquet files, which says that some of their rows are deleted or replaced.
+_TABLE_LOGS = {
+    "a Delta table": r"_delta_log/.*",
+    "an Iceberg table": r"metadata/[^/]*\.metadata\.json(\.gz)?",
+    "a Hudi table": r"\.hoodie/.*",
+}
+_LOG_FOLDERS = ("_delta_log", "metadata", ".hoodie")
+
+
+def sort_out(root: str, matched: Collection[str], everything: Collection[str]) -> tuple[list[str], dict[str, str]]:
+    """Returns the data among the matched files, and why each other file, or its whole folder, is passed over."""
+    outputs = _earlier_outputs(root, everything)
+    data: list[str] = []
+    in_outputs: list[str] = []
+    passed_over: dict[str, str] = {}
+    for path in matched:
+        if hidden := _HIDDEN.search(path):
+            passed_over |= {} if hidden[2].startswith(PREFIX) else {path[: hidden.end()]: HIDDEN}
+        elif _OTHER.search(path):
+            passed_over |= {} if path in outputs else {path: OTHER}
+        else:
+            (in_outputs if path in outputs else data).append(path)
+    if not data:  # Then it is those records that are asked for.
+        return in_outputs, passed_over
+    return data, passed_over | {outputs[path]: OUTPUT for path in in_outputs}
+
+
+def _earlier_outputs(root: str, everything: Collection[str]) -> dict[str, str]:
+    """Maps each file that recordmill wrote to its data folder, model folder or folder of predictions."""
+    outputs: dict[str, str] = {}
+    for path in everything:
+        if description := _DESCRIPTIONS.get(files.name(path)):
+            folder = files.parent(path)
+            with contextlib.suppress(Error):
+                inventory = description.read(files.join(root, folder), verify=False).inventory
+                written = [path, *(files.join(folder, inner) for inner in inventory)]
+                outputs |= dict.fromkeys(written, f"{folder or '.'}/")
+        elif found := re.fullmatch(rf"(.*/|)({CHECKPOINTS}/last\.npz|{LOGS}/[^/]+/events\.out\.tfevents[^/]*)", path):
+            outputs[path] = found[1] or "./"
+    return outputs
+
+
+def refuse_table_formats(root: str, data: Collection[str], everything: Collection[str]) -> None:
+    """Raises an Error if any of the data lies in a table whose log would have to be read."""
+    logs = [files.join(root, path) for path in everything if any(f"{name}/" in path for name in _LOG_FOLDERS)]
+    for folder in _above(root):
+        for log_folder in (files.join(folder, name) for name in _LOG_FOLDERS):
+            with contextlib.suppress(OSError):  # What lies above the source may not be the user's to read.
+                logs += [files.join(log_folder, name) for name in files.children(log_folder)]
+    for noun, pattern in _TABLE_LOGS.items():
+        for table in {found[1] for log in logs if (found := re.fullmatch(f"(.*)/{pattern}", log))}:
+            if any(files.join(root, path).startswith(f"{table}/") for path in data):
+                raise Error(
+                    f"source: {table} is {noun}, so its files also hold rows that were deleted or replaced. "
+                    "Export it as plain Parquet, or read it with its own library and pass that table as `data`."
+                )
+
+
+def _above(folder: str) -> Iterator[str]:
+    while (folder := files.parent(folder)).strip("/") and not folder.endswith(":"):
+        yield folder
