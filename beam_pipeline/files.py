@@ -10,9 +10,10 @@ import posixpath
 import re
 import stat
 import uuid
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import NamedTuple, TypeAlias
 
+import google_crc32c
 import pyarrow as pa
 from pyarrow import fs
 
@@ -158,6 +159,15 @@ def read(path: str) -> bytes:
         return bytes(file.read())
 
 
+def checksum(path: str) -> int:
+    """Returns a file's CRC-32C."""
+    total = 0
+    with open_input(path) as file:
+        while data := file.read(_COPY_BYTES):
+            total = google_crc32c.extend(total, data)
+    return total
+
+
 def read_text(path: str) -> str:
     """Reads a small UTF-8 file that the user named."""
     if not is_file(path):
@@ -173,17 +183,22 @@ def make_folder(path: str) -> None:
         os.makedirs(path, exist_ok=True)
 
 
-@contextlib.contextmanager
-def create(path: str, compression: str | None = None) -> Iterator[pa.NativeFile]:
+def create(path: str) -> contextlib.AbstractContextManager[pa.NativeFile]:
     """Opens a file that appears whole, or not at all, however many attempts write it at once."""
-    make_folder(parent(path))
+    return create_in(parent(path), lambda: name(path))
+
+
+@contextlib.contextmanager
+def create_in(folder: str, final_name: Callable[[], str]) -> Iterator[pa.NativeFile]:
+    """Like `create`, for a file whose name is known only once it is written."""
+    make_folder(folder)
     # An object store shows an upload when it is closed, even on the way out of an error, so it needs the draft too.
-    draft = join(parent(path), f".{uuid.uuid4().hex}.draft")
+    draft = join(folder, f".{uuid.uuid4().hex}.draft")
     system, inner = _locate(draft)
     try:
-        with system.open_output_stream(inner, compression=compression) as file:
+        with system.open_output_stream(inner, compression=None) as file:
             yield file
-        move(draft, path)
+        move(draft, join(folder, final_name()))
     except BaseException:
         delete(draft)
         raise

@@ -203,6 +203,11 @@ def payloads_of(data: np.ndarray | bytes | memoryview, offsets: np.ndarray) -> l
     return list(arrays.numpy(slots)[::2].tolist())
 
 
+def tails_of(data: np.ndarray | memoryview, offsets: np.ndarray) -> np.ndarray:
+    """Returns the checksum that ends each of the framed records between the offsets."""
+    return np.ndarray(len(data) - 3, "<u4", data, strides=(1,))[offsets[1:] - TAIL_BYTES]
+
+
 def offsets_in(data: bytes | memoryview) -> np.ndarray:
     """Returns where each whole record starts, and the last one ends."""
     offsets, end, last, unpack = [], 0, len(data) - _LENGTH.size, _LENGTH.unpack_from

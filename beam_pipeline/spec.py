@@ -37,6 +37,8 @@ class Spec(Options):
     labels: dict[Text, Label] = Field(default_factory=dict)
     transform: Function | None = None
     """A tf.Transform preprocessing_fn whose outputs join the features."""
+    code: Texts = Field(default_factory=list)
+    """Further Python files that your functions import. No others are copied into the folders."""
     max_rejected: Annotated[float, Field(ge=0, le=1)] = 0.01
     """The share of rows that may be rejected before the job fails."""
     train: Training = Field(default_factory=Training)

@@ -34,8 +34,21 @@ def run(spec: str, out: str, overwrite: bool, **options: Any) -> None:
         for parameter in pipeline.prepare.params
         if parameter.name in options
     }
-    if pipeline.run_prepare(spec, data, overwrite=overwrite, wait=True, **preparing):
-        task.run_train((data,), model, overwrite=overwrite, **options)
+    if _can_resume(spec, data, model, overwrite, preparing):
+        console.echo(f"{data} is already prepared from this spec and source.")
+    elif not pipeline.run_prepare(spec, data, overwrite=overwrite, wait=True, **preparing):
+        return
+    task.run_train((data,), model, overwrite=overwrite, **options)
+
+
+def _can_resume(spec: str, data: str, model: str, overwrite: bool, preparing: dict[str, Any]) -> bool:
+    """Tells whether an earlier `run` of the same thing was stopped after it had prepared the data."""
+    from beam_pipeline.job.prepare import is_prepared
+    from trainer.train import has_unfinished_run
+
+    if overwrite and not has_unfinished_run(model):
+        return False
+    return is_prepared(spec, data, **{name: value for name, value in preparing.items() if name != "beam_args"})
 
 
 @recordmill.command()

@@ -85,7 +85,9 @@ def _show_rows(folder: str, manifest: Manifest, split: str, before: list[dict[st
 
     features, labels = next(load(folder, split, len(before), shuffle=False, augment={}).as_numpy_iterator())
     tokens = {
-        name: vocabulary.read(files.join(folder, path)) for name, path in manifest.vocabularies.items() if name in names
+        name: vocabulary.read(*manifest.check_files(folder, [path]))
+        for name, path in manifest.vocabularies.items()
+        if name in names
     }
     for index, row in enumerate(before):
         console.echo()
@@ -137,7 +139,7 @@ def request_for(signature: dict[str, Any]) -> dict[str, Any]:
 
 def _show_model(folder: str) -> None:
     card = ModelCard.read(folder)
-    metrics, signature = (json.loads(files.read(path)) for path in card.check_files(folder, [METRICS, SIGNATURE]))
+    metrics, signature = (card.read_json(folder, path) for path in (METRICS, SIGNATURE))
     console.echo(f"Model {folder}")
     echo_metrics(metrics)
     console.echo()

@@ -28,7 +28,7 @@ def broken(frame):
 
 
 def test_steps_reach_other_processes_and_predict_replays_them(tmp_path):
-    spec = "source: a.csv\nsplit: {train: 1}\nsteps: [clean.py:clean]\nlabels: {y: boolean}\n"
+    spec = "source: a.csv\nsplit: {train: 1}\nsteps: [clean.py:clean]\ncode: units.py\nlabels: {y: boolean}\n"
     spec += "features: {metres: number, centimetres: number, initial: category}"
     rows = "metres,name,y\n1.5,ann,yes\n-1,bo,\n2,cy,no\n"
     write(tmp_path, {"spec.yaml": spec, "a.csv": rows, "clean.py": STEPS, "units.py": "FACTOR = 100"})

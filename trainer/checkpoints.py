@@ -24,6 +24,8 @@ class State(pydantic.BaseModel):
     data: str
     """The fingerprint of the rows and the graph."""
     settings: dict[str, object]
+    limits: dict[str, object] = Field(default_factory=dict)
+    """The settings that decide when to stop. Until it has stopped, a run may go on with others."""
     job: str = ""
     step: int = 0
     best_step: int = 0

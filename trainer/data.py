@@ -2,17 +2,21 @@
 
 import functools
 import hashlib
+import itertools
 import json
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
+
+import numpy as np
 
 from beam_pipeline import files
 from beam_pipeline.errors import Error
 from beam_pipeline.folder.code import Code
-from beam_pipeline.folder.manifest import RUNS, Manifest
+from beam_pipeline.folder.manifest import POINT_TYPE, POINTS, RUNS, Manifest, SplitFiles
 
 Folders = files.PathLike | Sequence[files.PathLike]
+_EVAL_NAMES = ("eval", "val", "validation", "valid", "dev")
 
 
 class Run(NamedTuple):
@@ -22,6 +26,11 @@ class Run(NamedTuple):
     compression: str
     offset: int
     rows: int
+    first_row: int
+    """Its place in the split."""
+    points_path: str
+    """With `points_offset`, where its rows' points are, if they have groups."""
+    points_offset: int
 
 
 class Data:
@@ -57,8 +66,40 @@ class Data:
     @property
     def fingerprint(self) -> str:
         """Equal for the same rows under the same graph, wherever they are."""
-        sizes = [[(path, own.inventory[path]) for path in own.splits["train"].files] for own in self.manifests.values()]
-        return hashlib.sha256(json.dumps([self.manifest.graph, self.splits, sizes]).encode()).hexdigest()
+        # A shard's name holds a digest of its rows. In format 1 it does not, so there the job must stand for them.
+        shards = [
+            [manifest.format_version == 1 and manifest.job, *(split.files for split in manifest.splits.values())]
+            for manifest in self.manifests.values()
+        ]
+        points = [
+            manifest.checksums[path] for manifest in self.manifests.values() for path in manifest.splits["train"].points
+        ]
+        return hashlib.sha256(json.dumps([self.manifest.graph, self.splits, shards, points]).encode()).hexdigest()
+
+    @property
+    def eval_split(self) -> str | None:
+        """The split that decides when to stop."""
+        filled = {name.lower(): name for name, rows in sorted(self.splits.items()) if rows}
+        return next((filled[name] for name in _EVAL_NAMES if name in filled), None)
+
+    @functools.cached_property
+    def _rows_by_point(self) -> np.ndarray | None:
+        """How many training rows lie at each point, if rows have groups."""
+        if not all(manifest.splits["train"].points for manifest in self.manifests.values()):
+            return None
+        counts = np.zeros(POINTS, np.int64)
+        for folder, manifest in self.manifests.items():
+            for path in manifest.check_files(folder, manifest.splits["train"].points):
+                counts += np.bincount(np.frombuffer(files.read(path), POINT_TYPE), minlength=POINTS)
+        return counts
+
+    def point_after(self, share: float) -> float:
+        """Returns the point below which lies about this share of train: at least one group, but never all of them."""
+        if self._rows_by_point is None:
+            return share
+        taken = np.flatnonzero(self._rows_by_point)
+        count = int(np.searchsorted(self._rows_by_point[taken].cumsum(), share * self.splits["train"])) + 1
+        return float(taken[min(count, len(taken) - 1)] / POINTS) if len(taken) > 1 else 0
 
     def record_bytes(self, split: str) -> float:
         """Returns the mean size of a stored row."""
@@ -70,11 +111,29 @@ class Data:
         """Returns a split's runs in order, once every shard is known to have the size that it was written with."""
         if split not in self.splits:
             self.manifest.split(split)
-        runs = []
+        runs: list[Run] = []
         for folder, manifest in self.manifests.items():
-            if own := manifest.splits.get(split):
-                paths = own.materialized if materialized else own.files
-                index = json.loads(files.read(*manifest.check_files(folder, [RUNS])))
-                for path, full in zip(paths, manifest.check_files(folder, paths), strict=True):
-                    runs += [Run(full, (manifest.compression or "").upper(), *run) for run in index[path]]
-        return runs
+            if split in manifest.splits:
+                runs += _runs_in(folder, manifest, manifest.splits[split], materialized)
+        firsts = itertools.accumulate((run.rows for run in runs), initial=0)
+        has_groups = all(run.points_path for run in runs)
+        return [
+            run._replace(first_row=first, points_path=run.points_path if has_groups else "")
+            for run, first in zip(runs, firsts, strict=False)
+        ]
+
+
+def _runs_in(folder: str, manifest: Manifest, split: SplitFiles, materialized: bool) -> Iterator[Run]:
+    paths, index = split.materialized if materialized else split.files, manifest.read_json(folder, RUNS)
+    # A task writes one file of points, and no run spans two tasks.
+    points = iter(split.points)
+    points_path, points_offset = next(points, ""), 0
+    for path, full_path in zip(paths, manifest.check_files(folder, paths), strict=True):
+        for offset, rows in index[path]:
+            compression = (manifest.compression or "").upper()
+            yield Run(
+                full_path, compression, offset, rows, 0, points_path and files.join(folder, points_path), points_offset
+            )
+            points_offset += rows * POINT_TYPE.itemsize
+            if points_offset == manifest.inventory.get(points_path):
+                points_path, points_offset = next(points, ""), 0

@@ -5,7 +5,6 @@ import time
 from collections.abc import Iterator
 from typing import Any
 
-import keras
 import tensorflow as tf
 
 from beam_pipeline import progress
@@ -16,6 +15,7 @@ from trainer.data import Data
 from trainer.evaluation import Evaluator
 from trainer.input import Input
 from trainer.metrics import Scorer
+from trainer.python_calls import seeded
 from trainer.records import Selection
 from trainer.schedule import Schedule
 from trainer.stepper import Stepper
@@ -31,10 +31,10 @@ _CHECKPOINT_SECONDS = 5
 class Fitter:
     def __init__(self, data: Data, training: Training, cluster: Cluster, state: State, checkpoint: Checkpoint) -> None:
         self._data, self._training, self._cluster, self._checkpoint = data, training, cluster, checkpoint
-        self.state, self.schedule = state, Schedule.of(training, data.splits, cluster.strategy.num_replicas_in_sync)
+        self.state, self.schedule = state, Schedule.of(training, data, cluster.strategy.num_replicas_in_sync)
         self._train = Input(data, "train", training.augment)
-        keras.utils.set_random_seed(training.seed)
-        self._stepper = Stepper(data, training, cluster, self.schedule.batch_size, self.schedule.rate)
+        with seeded(training.seed):  # Keras's layers draw their own seeds from Python's generator.
+            self._stepper = Stepper(data, training, cluster, self.schedule.batch_size, self.schedule.rate)
         self.model = self._stepper.averaged
         self._evaluate = Evaluator(self.model, data.manifest)
         self._best = checkpoint.restore(self._stepper.variables) if state.step else []
@@ -47,7 +47,8 @@ class Fitter:
         """Trains, and leaves the best weights in `model`."""
         state, schedule = self.state, self.schedule
         if state.last_step is None:
-            batches, watched = self._batches(Selection(between=(schedule.held_out, 1))), self._watched()
+            first_point = self._data.point_after(schedule.held_out) if schedule.held_out else 0
+            batches, watched = self._batches(Selection(between=(first_point, 1))), self._watched()
             while state.step < schedule.most_steps and not self._has_stalled():
                 yield self._round(batches, schedule.most_steps, watched)
             if self._best:
@@ -105,12 +106,13 @@ class Fitter:
 
     def _watched(self) -> list[Any]:
         """Returns the rows that decide when to stop: all of eval, or an even sample of it that fits in memory."""
-        splits, held_out = self._data.splits, self.schedule.held_out
-        split, share = ("train", held_out) if held_out else ("eval", 1.0)
-        if not splits.get(split):
+        data, held_out = self._data, self.schedule.held_out
+        if (split := "train" if held_out else data.eval_split) is None:
             return []
-        most = min(_EVAL_ROWS, _EVAL_BYTES // self._data.manifest.tensor_bytes)
-        return list(self._in_order(split, Selection(between=(0, min(share, max(most / splits[split], 1 / 1024))))))
+        most = min(_EVAL_ROWS, _EVAL_BYTES // data.manifest.tensor_bytes)
+        share = min(held_out or 1, max(most / data.splits[split], 1 / 1024))
+        batches = self._in_order(split, Selection(between=(0, data.point_after(share) if held_out else share)))
+        return list(batches.take(2 * most // data.manifest.batch_rows + 1))  # One group may be very large.
 
     def _in_order(self, split: str, selection: Selection) -> tf.data.Dataset:
         size = self._data.manifest.batch_rows

@@ -19,14 +19,12 @@ _MOST_THREADS, _PREFETCHED = 16, 8
 Names = str | Sequence[str] | None
 
 
-@functools.lru_cache(maxsize=4)
-def _loaded(folder: str, job: str) -> Any:
-    return tf.saved_model.load(folder)
+_load_graph = functools.lru_cache(maxsize=4)(graph.load_saved_model)
 
 
 def transform_graph(data: Data) -> Any:
     """Returns the loaded graph. Filling its table takes time, so the splits of one folder share it."""
-    return _loaded(data.manifest.check_folder(data.folder, graph.FOLDER), data.manifest.job)
+    return _load_graph(data.manifest, data.folder, graph.FOLDER)
 
 
 class Input:
@@ -58,6 +56,8 @@ class Input:
             else:
                 raw = self._augmenter.before_graph(graph.parse(examples, self._manifest.columns), seed)
                 tensors = self._augmenter.after_graph(graph.apply(self._graph, raw, self._manifest), seed)
+                # `rebatch` logs an error for each tensor that is a view of another, as the rows of a stack are.
+                tensors = {name: tf.raw_ops.DeepCopy(x=tensors[name]) for name in names}
             return {name: tensors[name] for name in names}
 
         # With autotuning, closing an iterator waits for the tuner's next round, which can be as long as it has run.

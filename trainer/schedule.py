@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Self
 
 from beam_pipeline.folder.training import Training
+from trainer.data import Data
 
 LARGE_ROWS = 200_000  # From here on, the rows regularise a model by themselves, and speed counts for more.
 _RATE, _PATIENCE = 0.004, 5
@@ -27,15 +28,16 @@ class Schedule:
     """The share of train that stands in for an eval split that there is not."""
 
     @classmethod
-    def of(cls, training: Training, splits: dict[str, int], replicas: int) -> Self:
-        rows = splits["train"]
-        holds_out = not splits.get("eval") and rows >= _FEWEST_TO_HOLD_OUT
-        held_out = max(1 / 1024, min(_HELD_OUT_SHARE, _MOST_HELD_OUT / rows)) if holds_out else 0
+    def of(cls, training: Training, data: Data, replicas: int) -> Self:
+        rows, held_out = data.splits["train"], 0.0
+        if not data.eval_split and rows >= _FEWEST_TO_HOLD_OUT:
+            held_out = max(1 / 1024, min(_HELD_OUT_SHARE, _MOST_HELD_OUT / rows))
+            held_out = held_out if data.point_after(held_out) else 0
         batch_size = training.batch_size or min(1024, max(32, 2 ** round(math.log2(math.sqrt(rows) / 1.5))))
         batch_size = replicas * math.ceil(batch_size / replicas)
         epoch_steps = math.ceil(rows * (1 - held_out) / batch_size)
         round_steps = max(_SHORTEST_ROUND, math.ceil(epoch_steps / math.ceil(epoch_steps / _LONGEST_ROUND)))
-        can_stop = holds_out or splits.get("eval")
+        can_stop = held_out or data.eval_split
         usual = max(_MOST_EPOCHS * epoch_steps, _STEPS_FOR_FEW_ROWS) if can_stop else _UNWATCHED_STEPS
         limits = [limit for limit in (training.epochs and training.epochs * epoch_steps, training.max_steps) if limit]
         rate, patience = training.learning_rate or _RATE, training.patience or _PATIENCE

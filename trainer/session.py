@@ -10,11 +10,10 @@ import keras
 import tensorflow as tf
 
 from beam_pipeline import files, progress
+from beam_pipeline.errors import Error
 from beam_pipeline.folder.manifest import METRICS, REPORT, ModelCard
 from beam_pipeline.folder.staging import Staging
 from beam_pipeline.folder.training import Training
-from beam_pipeline.sources.base import File, Part
-from beam_pipeline.sources.tfrecord import verified_payloads
 from trainer import report
 from trainer.checkpoints import Checkpoint, State
 from trainer.data import Data
@@ -23,6 +22,7 @@ from trainer.fitting import Fitter
 from trainer.input import transform_graph
 from trainer.metrics import Metrics
 from trainer.python_calls import unwrapping_failures
+from trainer.records import UNREADABLE
 from trainer.strategies import Cluster
 
 
@@ -100,11 +100,12 @@ def _logger(folder: str | None) -> Iterator[Callable[[dict[str, float], int], No
 
 @contextlib.contextmanager
 def _naming_damaged_shards(data: Data) -> Iterator[None]:
-    """TensorFlow says where in a file a checksum was wrong, but not in which."""
+    """Raises the input pipeline's complaint about a shard as an Error."""
     try:
         yield
-    except tf.errors.DataLossError:
-        for path in dict.fromkeys(run.path for split in data.splits for run in data.runs(split, data.is_materialized)):
-            for _ in verified_payloads(Part(File(path, files.size(path) or 0, "tfrecord")), 8 << 20):
-                pass
+    except tf.errors.InvalidArgumentError as error:
+        for folder, manifest in data.manifests.items():
+            for path in manifest.inventory:
+                if path + UNREADABLE in error.message:
+                    raise Error(files.join(folder, path) + UNREADABLE) from None
         raise

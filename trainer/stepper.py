@@ -84,6 +84,7 @@ class Stepper:
         return loss
 
     def _differentiate(self, batch: Tensors, seed: tf.Tensor) -> tuple[tf.Tensor, list[Any]]:
+        tf.random.set_seed(self._training.seed)  # While a function is traced, this is the seed of that function alone.
         scale = _FLOAT16_SCALE if self._training.precision == "mixed_float16" else 1.0
         features = self._with_unknowns({name: batch[name] for name in self._model.input}, seed)
         with tf.GradientTape() as tape:

@@ -9,17 +9,18 @@ from beam_pipeline.errors import Error, listed
 from beam_pipeline.folder.manifest import CHECKPOINTS, LOGS, METRICS, REPORT, SAVED_MODEL, SIGNATURE, ModelCard
 from beam_pipeline.folder.staging import Staging, stage
 from beam_pipeline.folder.training import Training, training_options
-from beam_pipeline.frameworks import collecting_seldom, import_tensorflow
+from beam_pipeline.frameworks import borrowing_process, import_tensorflow
 from trainer.checkpoints import Checkpoint, State
 from trainer.data import Data, Folders
 from trainer.metrics import Metrics
+from trainer.schedule import Schedule
 
 _ENTRIES = (SAVED_MODEL, SIGNATURE, METRICS, REPORT, "model.keras", "code")
-# A run may go on from a checkpoint with these changed.
-_FREE = {"epochs", "max_steps", "patience", "strategy", "xla"}
+_LIMITS = {"epochs", "max_steps", "patience"}
+_FREE = {"strategy", "xla"}  # A run may go on from any checkpoint with these changed.
 
 
-@collecting_seldom()
+@borrowing_process()
 def train(
     out: Folders,
     model_dir: files.PathLike,
@@ -42,12 +43,12 @@ def train(
         raise Error(f"{folder} holds the data. Choose another --out for the model.")
     for split in data.splits:
         data.runs(split, data.is_materialized)
-    checkpoint = Checkpoint(files.resolve(checkpoint_dir or files.join(folder, CHECKPOINTS)))
+    checkpoint = _checkpoint(folder, checkpoint_dir)
     if not overwrite and files.is_file(files.join(folder, ModelCard.FILE)):
         raise Error(f"{folder} already holds a model. Pass --overwrite to replace it.")
-    state = _starting_state(data, training, checkpoint, folder, overwrite)
 
     import_tensorflow()
+    state = _starting_state(data, training, checkpoint, folder, overwrite)
     from trainer import session, strategies
 
     cluster = strategies.connect(training.strategy)
@@ -65,15 +66,34 @@ def _staged(folder: str, overwrite: bool, is_chief: bool) -> Iterator[Staging | 
         yield staging
 
 
-def _starting_state(data: Data, training: Training, checkpoint: Checkpoint, folder: str, overwrite: bool) -> State:
-    fresh = State(data=data.fingerprint, settings=training.model_dump(mode="json", exclude=_FREE))
+def has_unfinished_run(model_dir: files.PathLike) -> bool:
+    """Tells whether there is a checkpoint from a run that did not publish its model."""
+    folder = files.resolve(model_dir)
+    return _unpublished_state(_checkpoint(folder, None), folder) is not None
+
+
+def _checkpoint(folder: str, checkpoint_dir: files.PathLike | None) -> Checkpoint:
+    return Checkpoint(files.resolve(checkpoint_dir or files.join(folder, CHECKPOINTS)))
+
+
+def _unpublished_state(checkpoint: Checkpoint, folder: str) -> State | None:
     saved = checkpoint.state()
-    if saved is None or (files.is_file(files.join(folder, ModelCard.FILE)) and ModelCard.read(folder).job == saved.job):
+    has_model = files.is_file(files.join(folder, ModelCard.FILE))
+    return None if saved and has_model and ModelCard.read(folder, verify=False).job == saved.job else saved
+
+
+def _starting_state(data: Data, training: Training, checkpoint: Checkpoint, folder: str, overwrite: bool) -> State:
+    settings = training.model_dump(mode="json", exclude=_FREE | _LIMITS)
+    settings["code"] = [data.code.digest(function) for function in training.functions]
+    fresh = State(data=data.fingerprint, settings=settings, limits=training.model_dump(include=_LIMITS))
+    if (saved := _unpublished_state(checkpoint, folder)) is None:
         return fresh
     changed = [key for key, value in fresh.settings.items() if saved.settings.get(key) != value]
+    if saved.last_step is not None or saved.step > Schedule.of(training, data, replicas=1).most_steps:
+        changed += [key for key, value in fresh.limits.items() if saved.limits.get(key) != value]
     if saved.data == fresh.data and not changed:
         progress.say(f"Resuming from the checkpoint at step {saved.step:,}.")
-        return saved
+        return saved.model_copy(update={"limits": fresh.limits})
     if overwrite:
         return fresh
     cause = "from other data" if saved.data != fresh.data else f"with another {listed(changed)}"

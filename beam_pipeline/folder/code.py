@@ -3,7 +3,9 @@
 import ast
 import contextlib
 import functools
+import hashlib
 import importlib
+import importlib.util
 import linecache
 import os
 import re
@@ -11,7 +13,7 @@ import sys
 import threading
 import traceback
 import types
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -24,6 +26,7 @@ _OWN_FILES = re.compile(
     re.escape(os.path.dirname(os.path.dirname(os.path.dirname(__file__)))) + "/(beam_pipeline|trainer)/|<frozen "
 )
 _IMPORTING = threading.RLock()
+_DEEPEST_CALL = 2
 
 
 @contextlib.contextmanager
@@ -53,23 +56,21 @@ class Code:
 
     texts: Mapping[str, str]
 
-    @classmethod
-    def gather(cls, functions: Iterable[FunctionRef], base: str) -> Self:
-        """Reads the files that the functions name, and the files beside them that those import."""
+    def extended(self, functions: Iterable[FunctionRef], helpers: Sequence[str], base: str) -> "Code":
+        """Adds the files that the functions name, and the spec's `code`. Folders get shared, so nothing else."""
         places = [function.rpartition(":")[0] for function in functions if isinstance(function, str)]
-        pending = [files.resolve(place, base) for place in places if place.endswith(".py")]
-        pending += [path for place in places if files.is_file(path := files.join(base, f"{place}.py"))]
+        paths = [files.resolve(place, base) for place in [*places, *helpers] if place.endswith(".py")]
+        paths += [path for place in places if files.is_file(path := files.join(base, f"{place}.py"))]
+        if others := [helper for helper in helpers if not helper.endswith(".py")]:
+            raise Error(f"code: {others[0]} is not a Python file.")
         texts: dict[str, str] = {}
-        while pending:
-            path = pending.pop()
-            name, text = files.name(path), files.read_text(path)
-            if name not in texts:
-                texts[name] = text
-                neighbours = (files.join(files.parent(path), needed) for needed in _imported_files(name, text))
-                pending += filter(files.is_file, neighbours)
-            elif texts[name] != text:
-                raise Error(f"two different code files are named {name}. Rename one.")
-        return cls(texts)
+        for path in paths:
+            if texts.setdefault(files.name(path), text := files.read_text(path)) != text:
+                raise Error(f"two different code files are named {files.name(path)}. Rename one.")
+        for path in paths:
+            for needed in sorted(_imported_files(files.name(path), texts[files.name(path)]) - {*texts, *self.texts}):
+                _refuse_neighbour(path, needed)
+        return Code({**self.texts, **texts})
 
     @classmethod
     def read(cls, folder: str) -> Self:
@@ -80,6 +81,16 @@ class Code:
         for name, text in self.texts.items():
             files.write(files.join(folder, FOLDER, name), text)
 
+    def digest(self, function: FunctionRef) -> str:
+        """Returns a hash that changes with what a function does, but not with its comments or its file's name."""
+        if callable(function) or (file := _file_of(function)) not in self.texts:
+            return hashlib.sha256(_described(self.load(function, "the function"), depth=0).encode()).hexdigest()
+        needed = [file]
+        for name in needed:
+            needed += sorted(_imported_files(name, self.texts[name]) & self.texts.keys() - set(needed))
+        trees = [ast.dump(ast.parse(self.texts[name])) for name in needed]
+        return hashlib.sha256(repr([function.rpartition(":")[2], *trees]).encode()).hexdigest()
+
     def load(self, function: FunctionRef, option: str) -> Callable[..., Any]:
         """Returns the function that the spec's `option` names."""
         if callable(function):
@@ -87,13 +98,43 @@ class Code:
         if function == CALLABLE:
             raise Error(f"`{option}` was a Python callable, and a folder never stores one. Pass it again: {option}=…")
         place, _, name = function.rpartition(":")
-        file = files.name(place).removesuffix(".py") + ".py"
+        file = _file_of(function)
         with blamed_on(function), _IMPORTING:
             module = _run(file, tuple(self.texts.items())) if file in self.texts else importlib.import_module(place)
         if not callable(found := getattr(module, name, None)):
             defined = [key for key, value in vars(module).items() if callable(value)]
             raise Error(f"{option}: {place} has no function {name!r}. {suggest(name, defined)}")
         return found
+
+
+def _file_of(function: str) -> str:
+    return files.name(function.rpartition(":")[0]).removesuffix(".py") + ".py"
+
+
+def _refuse_neighbour(path: str, needed: str) -> None:
+    neighbour, package = files.join(files.parent(path), needed), needed.partition(".")[0]
+    if files.is_file(neighbour):
+        raise Error(
+            f"{files.name(path)} imports {needed}, which the spec does not name. Add `code: [{needed}]` to have it "
+            "copied into the data and model folders, unless it holds a secret."
+        )
+    if files.is_folder(files.join(files.parent(path), package)) and not importlib.util.find_spec(package):
+        raise Error(f"{files.name(path)} imports the folder {package}. Install it, or name single files under `code`.")
+
+
+def _described(value: object, depth: int) -> str:
+    """Describes a callable by its instructions and by the plain values and functions that it uses."""
+    if isinstance(value, functools.partial):
+        value = (value.func, value.args, *sorted(value.keywords.items()))
+    if isinstance(value, types.FunctionType) and depth < _DEEPEST_CALL:
+        used = [value.__globals__.get(name) for name in value.__code__.co_names]
+        value = (value.__code__, value.__defaults__, [cell.cell_contents for cell in value.__closure__ or ()], used)
+        depth += 1
+    if isinstance(value, types.CodeType):
+        value = (value.co_code, value.co_names, value.co_consts)
+    if isinstance(value, tuple | list):
+        return "(" + ", ".join(_described(item, depth) for item in value) + ")"
+    return repr(value) if isinstance(value, str | bytes | int | float) else type(value).__name__
 
 
 def _imported_files(name: str, text: str) -> set[str]:

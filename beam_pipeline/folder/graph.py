@@ -6,12 +6,25 @@ from typing import Any
 
 import numpy as np
 import tensorflow as tf
+from google.protobuf.message import DecodeError
 
-from beam_pipeline.folder.manifest import Manifest, Storage, Tensor
+from beam_pipeline.errors import Error
+from beam_pipeline.folder.manifest import Contents, Manifest, Storage, Tensor
 
 FOLDER = "transform_fn"
 DTYPES = {"bytes": tf.string, "float": tf.float32, "int64": tf.int64}
 Tensors = dict[str, Any]
+
+
+def load_saved_model(description: Contents, folder: str, inner: str) -> Any:
+    """Loads a folder's SavedModel, once its files are known to be as they were written."""
+    path = description.check_folder(folder, inner)
+    try:
+        return tf.saved_model.load(path)
+    except (OSError, ValueError, LookupError, RuntimeError, DecodeError, tf.errors.OpError) as error:
+        if description.checksums:
+            raise
+        raise Error(f"{path} cannot be loaded, so one of its files is damaged: {error}") from None
 
 
 def feature_spec(storage: Storage) -> tf.io.FixedLenFeature | tf.io.RaggedFeature:

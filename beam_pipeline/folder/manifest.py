@@ -2,8 +2,11 @@
 
 import json
 import math
+from collections.abc import Iterable
 from typing import Annotated, Any, ClassVar, Literal, Self
 
+import google_crc32c
+import numpy as np
 import pydantic
 from pydantic import AfterValidator, Field
 
@@ -16,6 +19,8 @@ REPORT, SAVED_MODEL, SIGNATURE, METRICS = "report.html", "saved_model", "signatu
 CHECKPOINTS, LOGS = "checkpoints", "logs"
 # For each shard, the byte offset and the number of rows of each run of records, so that a reader can start at any.
 RUNS = "runs.json"
+# Rows of one group, such as one `split.key`, share a point: one of this many, stored in this type.
+POINTS, POINT_TYPE = 1 << 16, np.dtype("<u2")
 # Feature ids: the vocabulary starts after these two.
 MISSING_ID, UNKNOWN_ID, FIRST_ID = 0, 1, 2
 # An int64 has no NaN, so the graph is told of a missing value by one that no cell can give.
@@ -29,6 +34,10 @@ def _inside(path: str) -> str:
 
 
 InnerPath = Annotated[str, AfterValidator(_inside)]
+
+
+def _checksum(described: dict[str, Any]) -> int:
+    return int(google_crc32c.value(json.dumps(described).encode()))
 
 
 class Entry(pydantic.BaseModel):
@@ -125,6 +134,8 @@ class SplitFiles(Entry):
     rows: int
     files: list[InnerPath]
     materialized: list[InnerPath] = Field(default_factory=list)
+    points: list[InnerPath] = Field(default_factory=list)
+    """Files that hold, end to end, the point of each row's group. There are none where rows have no groups."""
 
 
 class Contents(Entry):
@@ -138,9 +149,16 @@ class Contents(Entry):
     """The job that wrote the folder."""
     inventory: dict[InnerPath, int] = Field(default_factory=dict)
     """The size of every other file that recordmill wrote here."""
+    checksums: dict[InnerPath, int] = Field(default_factory=dict)
+    """The CRC-32C of each, but for shards, whose records have their own."""
+
+    def __hash__(self) -> int:
+        """Lets what was loaded from a folder be cached by its description."""
+        return hash(self.job)
 
     @classmethod
     def read(cls, folder: str, verify: bool = True) -> Self:
+        """Reads a folder's description. Unless it is only to learn which files are recordmill's, it must be intact."""
         path = files.join(folder, cls.FILE)
         if not files.is_file(path):
             if files.is_file(files.join(folder, UNFINISHED)):
@@ -155,18 +173,50 @@ class Contents(Entry):
                     f"{folder} has format_version {version}, and this release reads up to {FORMAT_VERSION}. "
                     "Upgrade recordmill."
                 )
+            if verify and version > 1 and given.pop("checksum") != _checksum(given):
+                raise ValueError
             return cls.model_validate(given)
         except (ValueError, KeyError, TypeError):
             raise Error(f"{path} is damaged, or was not written by recordmill.") from None
 
+    def as_json(self) -> str:
+        """Returns the file's text, which ends in a checksum of the rest."""
+        described = self.model_dump(mode="json", exclude_none=True)
+        return json.dumps(described | {"checksum": _checksum(described)}, indent=1, ensure_ascii=False)
+
+    def describing(self, folder: str, job: str) -> Self:
+        """Returns the description with the inventory of a folder that is ready to be published."""
+        found = files.walk(folder)
+        sizes = {path: found[path] for path in sorted(self._published(found))}
+        checksums = {path: files.checksum(files.join(folder, path)) for path in sizes if not self._is_shard(path)}
+        return self.model_copy(update={"inventory": sizes, "checksums": checksums, "job": job})
+
+    def _published(self, paths: Iterable[str]) -> set[str]:
+        return {path for path in paths if not files.name(path).startswith(".")}
+
+    def _is_shard(self, path: str) -> bool:
+        return False
+
     def check_files(self, folder: str, paths: list[str]) -> list[str]:
         """Returns the files' full paths, once each is known to be as it was written."""
         for path in paths:
-            found, written = files.size(files.join(folder, path)), self.inventory.get(path)
+            full_path = files.join(folder, path)
+            found, written = files.size(full_path), self.inventory.get(path)
             if found != written:
                 fault = "is missing" if found is None else f"has {found:,} bytes, but was written with {written:,}"
-                raise Error(f"{files.join(folder, path)} {fault}. Restore it, or make the {self.NOUN} again.")
+            elif path in self.checksums and files.checksum(full_path) != self.checksums[path]:
+                fault = "is damaged: its checksum is not the one that it was written with"
+            else:
+                continue
+            raise Error(f"{full_path} {fault}. Restore it, or make the {self.NOUN} again.")
         return [files.join(folder, path) for path in paths]
+
+    def read_json(self, folder: str, path: str) -> Any:
+        (full_path,) = self.check_files(folder, [path])
+        try:
+            return json.loads(files.read(full_path))
+        except ValueError:  # Format 1 has no checksum to say so first.
+            raise Error(f"{full_path} is damaged. Restore it, or make the {self.NOUN} again.") from None
 
     def check_folder(self, folder: str, inner: str) -> str:
         self.check_files(folder, [path for path in self.inventory if path.startswith(f"{inner}/")])
@@ -181,6 +231,9 @@ class Predictions(Contents):
 
     rows: int
     unscored: int
+
+    def _is_shard(self, path: str) -> bool:
+        return True
 
 
 class Description(Contents):
@@ -232,6 +285,18 @@ class Manifest(Description):
     unknown: dict[str, dict[str, float]]
     """Per feature and split, the share of sampled tokens that the vocabulary lacks."""
     notes: list[str]
+    recipe: str = ""
+    """Equal for the same spec, code, source files and options."""
+    transform: str | None = None
+    """A digest of the spec's `transform`."""
+
+    def _published(self, paths: Iterable[str]) -> set[str]:
+        """Leaves out the shards of an attempt that the runner gave up on."""
+        shards = {path for split in self.splits.values() for path in (*split.files, *split.materialized)}
+        return {path for path in super()._published(paths) if path in shards or not self._is_shard(path)}
+
+    def _is_shard(self, path: str) -> bool:
+        return path.startswith(("records/", "materialized/"))
 
     @property
     def tensor_bytes(self) -> int:

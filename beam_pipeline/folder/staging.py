@@ -94,7 +94,7 @@ class Staging(Scratch):
             except ValueError:
                 raise Error(f"{journal} was not written by recordmill. Move it, or choose another --out.") from None
         if files.is_file(files.join(self.out, self.description.FILE)):
-            old = self.description.read(self.out)
+            old = self.description.read(self.out, verify=False)
             if not self.overwrite:
                 raise Error(f"{self.out} already holds a {old.NOUN}. Pass --overwrite to replace it.")
             owned |= set(old.inventory)
@@ -113,13 +113,11 @@ class Staging(Scratch):
         """A runner may call this again after any step of it, so the first call records what is to be done."""
         final, published = self.temp(description.FILE), files.join(self.out, description.FILE)
         if not files.is_file(final):
-            if files.is_file(published) and self.description.read(self.out).job == self.id:
+            if files.is_file(published) and self.description.read(self.out, verify=False).job == self.id:
                 return self._finish()
             self.check()
-            new = {path: size for path, size in files.walk(self.new()).items() if not files.name(path).startswith(".")}
-            whole = description.model_copy(update={"inventory": new, "job": self.id})
             # Written now, so that a full disk stops the job while the old folder is still whole.
-            files.write(final, whole.model_dump_json(indent=1, exclude_none=True))
+            files.write(final, description.describing(self.new(), self.id).as_json())
         self.check()
         paths, owned = set(self.description.read(self.temp()).inventory), self.owned()
         waiting = paths & set(files.walk(self.new()))

@@ -2,7 +2,7 @@
 
 import json
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from tensorflow_transform.tf_metadata import dataset_metadata, metadata_io
@@ -11,11 +11,12 @@ from beam_pipeline import files
 from beam_pipeline.analysis import custom, fitting
 from beam_pipeline.analysis.analyze import raw_schema
 from beam_pipeline.analysis.profiles import Profile, profile
-from beam_pipeline.errors import Error
+from beam_pipeline.errors import PLEASE_REPORT, Error
 from beam_pipeline.folder import graph, page, vocabulary
 from beam_pipeline.folder.manifest import REPORT, RUNS, Manifest, SplitFiles, Target
 from beam_pipeline.job import rejects
 from beam_pipeline.job.mill import Plan
+from beam_pipeline.job.shards import Shard
 from beam_pipeline.job.tally import Tally
 from beam_pipeline.names import plain_names
 
@@ -35,15 +36,22 @@ def assemble(tally: Tally, saved: tuple[str, Mapping[str, str]] | None, plan: Pl
             strings := [name for name, own in described["tensors"].items() if own.dtype == "string"]
         ):
             raise Error(f"--materialize stores numbers only, but the transform's output {strings[0]!r} is text.")
-        shards = {name: sorted(split.shards) for name, split in tally.splits.items()}
+        shards = {name: sorted(split.shards, key=lambda shard: shard.stem) for name, split in tally.splits.items()}
+        _check_on_disk([shard for split in tally.splits.values() for shard in split.shards], new())
         profiles = _profiles(tally, plan, described["vocabularies"])
         manifest = Manifest(
             **described,
             spec=layout.spec.as_dict(),
             columns=layout.columns,
+            recipe=plan.recipe,
+            transform=layout.code.digest(layout.spec.transform) if layout.spec.transform else None,
             rows=tally.rows,
             splits={
-                name: SplitFiles(rows=tally.splits[name].rows, files=[shard.path for shard in own])
+                name: SplitFiles(
+                    rows=tally.splits[name].rows,
+                    files=[shard.path for shard in own],
+                    points=sorted(tally.splits[name].points),
+                )
                 for name, own in shards.items()
             },
             compression=plan.sharding.compression,
@@ -62,6 +70,13 @@ def assemble(tally: Tally, saved: tuple[str, Mapping[str, str]] | None, plan: Pl
         )
         files.write(new(REPORT), report)
         return manifest
+
+
+def _check_on_disk(shards: Sequence[Shard], folder: str) -> None:
+    sizes = files.walk(folder)
+    for shard in shards:
+        if sizes.get(shard.path) != shard.size:
+            raise Error(f"{files.join(folder, shard.path)} is not as the job wrote it. {PLEASE_REPORT}")
 
 
 def _new_graph(saved: str, asset_map: Mapping[str, str], plan: Plan) -> tuple[dict[str, Any], list[str]]:

@@ -10,8 +10,9 @@ import pyarrow as pa
 
 from beam_pipeline import arrays, files, progress, records
 from beam_pipeline.analysis import counting
+from beam_pipeline.folder.manifest import POINT_TYPE
 from beam_pipeline.folder.staging import Staging
-from beam_pipeline.hashing import hash_strings
+from beam_pipeline.hashing import hash_strings, mix
 from beam_pipeline.job.layout import Layout
 from beam_pipeline.job.lost_classes import rejected_classes
 from beam_pipeline.job.rejects import rejects_of, stop_if_sample_misled
@@ -45,6 +46,7 @@ class Plan:
     """The data folder whose graph is used, instead of a new one."""
     notes: tuple[str, ...] = ()
     """What the summary must say of the launch."""
+    recipe: str = ""
 
     @property
     def analysis_folder(self) -> str:
@@ -73,6 +75,7 @@ class _Mill:
         self.kinds = plan.layout.spec.fields
         self.writers: dict[str, ShardWriter] = {}
         self.rejects: pa.NativeFile | None = None
+        self.points: pa.NativeFile | None = None
         # Counting costs less in one go than block by block, so values wait here, by split and field.
         self.waiting: dict[tuple[str, str], list[pa.Array]] = collections.defaultdict(list)
         self.waiting_bytes = 0
@@ -155,6 +158,22 @@ class _Mill:
             split.missing.update({field: np.count_nonzero(null[own]) for field, null in nulls.items()})
             split.sample.offer(sampled, self.kinds, own, places)
             self._hold(name, values, own)
+        if "train" in splits:
+            self._write_points(rows, splits["train"])
+
+    def _write_points(self, rows: TypedRows, training: np.ndarray) -> None:
+        """Notes which rows belong together, so that the trainer can hold some out without parting them."""
+        spec = self.plan.layout.spec
+        if spec.splitter.key is not None and rows.decider is not None:
+            groups = hash_strings(rows.decider.take(training))
+        elif spec.source.explode:
+            groups = arrays.numpy(rows.block[RECORD])[training]
+        else:
+            return
+        if self.points is None:
+            self.tally.splits["train"].points.append(path := f"points/part-{self.task.name}")
+            self.points = self.stack.enter_context(files.create(self.plan.staging.new(path)))
+        self.points.write(mix(groups).astype(POINT_TYPE).tobytes())
 
     def _hold(self, split: str, values: dict[str, pa.Array], rows: np.ndarray) -> None:
         fields = values if split == "train" and not self.plan.reused else self.plan.layout.spec.labels

@@ -3,6 +3,9 @@
 import contextlib
 import dataclasses
 import functools
+import hashlib
+import json
+import threading
 from collections.abc import Sequence
 from typing import Literal
 
@@ -12,7 +15,7 @@ from beam_pipeline.errors import Error
 from beam_pipeline.folder.code import Code
 from beam_pipeline.folder.manifest import REPORT, RUNS, UNFINISHED, Manifest
 from beam_pipeline.folder.staging import Staging, stage
-from beam_pipeline.frameworks import collecting_seldom, import_transform
+from beam_pipeline.frameworks import borrowing_process, import_transform
 from beam_pipeline.job import reuse, tasks
 from beam_pipeline.job.flags import Flags
 from beam_pipeline.job.inputs import sources_of
@@ -20,11 +23,16 @@ from beam_pipeline.job.mill import Plan
 from beam_pipeline.job.settle import settle
 from beam_pipeline.job.shards import Sharding
 from beam_pipeline.sources.base import File
+from beam_pipeline.sources.listing import list_files
 from beam_pipeline.spec import Spec, SpecLike
 
+_USUAL_COMPRESSION = 4
+# tf.Transform traces through a global, so the jobs of one process take turns. Each uses every core anyway.
+_TRACING = threading.Lock()
 ENTRIES = (
     "records",
     "materialized",
+    "points",
     "rejects",
     "labels",
     "code",
@@ -36,7 +44,7 @@ ENTRIES = (
 )
 
 
-@collecting_seldom()
+@borrowing_process()
 def prepare(
     spec: SpecLike,
     out: files.PathLike,
@@ -62,29 +70,57 @@ def prepare(
         raise Error(f"limit must be at least 1, not {limit}.")
     reused = None if reuse_transform is None else files.resolve(reuse_transform)
     flags.check_paths({"--out": [out], "--reuse-transform": [reused] if reused else []})
-    loaded = Spec.load(spec, verbatim=reused is not None and Manifest.read(reused).spec["verbatim"])
+    loaded, code = _load(spec, reused)
     flags.check_paths({"source": loaded.source.patterns if data is None else []})
-    code = checked_code(loaded)
-    if reused:
-        loaded = reuse.under_graph(loaded, Manifest.read(reused), reused)
     with stage(out, Manifest, overwrite, ENTRIES) as staging, contextlib.ExitStack() as stack:
         loaded, listing = sources_of(loaded, code, data, staging, functools.partial(_is_output, out=files.real(out)))
-        sources = listing.files
+        sources, recipe = listing.files, _recipe(loaded, code, listing.files, limit, materialize, compression, reused)
         meter = progress.Meter("prepare", sum(file.size for file in sources), "counting tokens and saving the graph")
         stack.enter_context(progress.metered(staging.id, meter))
         plan = make_plan(loaded, code, sources, staging, flags.workers, compression)
         layout = plan.layout.stored_as(Manifest.read(reused).columns) if reused else plan.layout
         plan = dataclasses.replace(
-            plan, layout=layout, materialize=materialize, reused=reused, notes=tuple(listing.notes)
+            plan, layout=layout, materialize=materialize, reused=reused, notes=tuple(listing.notes), recipe=recipe
         )
         flags.check_paths({"the images": [getattr(kind, "folder", "") for kind in layout.spec.fields.values()]})
         is_done = _run(plan, sources, limit, flags, wait, meter)
     return Manifest.read(out) if is_done else None
 
 
+def is_prepared(
+    spec: SpecLike,
+    out: files.PathLike,
+    limit: int | None,
+    materialize: bool,
+    compression: Literal["gzip"] | None,
+    reuse_transform: files.PathLike | None,
+) -> bool:
+    """Tells whether `out` holds what `prepare` made of this very spec, code, source files and options."""
+    folder, reused = files.resolve(out), None if reuse_transform is None else files.resolve(reuse_transform)
+    try:
+        recipe = Manifest.read(folder).recipe
+        loaded, code = _load(spec, reused)
+        sources = list_files(loaded.source, functools.partial(_is_output, out=files.real(folder))).files
+    except Error:
+        return False
+    return recipe == _recipe(loaded, code, sources, limit, materialize, compression, reused)
+
+
+def _load(spec: SpecLike, reused: str | None) -> tuple[Spec, Code]:
+    old = Manifest.read(reused) if reused else None
+    loaded = Spec.load(spec, verbatim=old is not None and old.spec["verbatim"])
+    code = checked_code(loaded)
+    return reuse.under_graph(loaded, code, old, reused) if old and reused else loaded, code
+
+
+def _recipe(spec: Spec, code: Code, sources: Sequence[File], *options: object) -> str:
+    inputs = [spec.as_dict(), dict(code.texts), [file.stamp for file in sources], options]
+    return hashlib.sha256(json.dumps(inputs).encode()).hexdigest()
+
+
 def checked_code(spec: Spec) -> Code:
     """Gathers the user's files, and loads the steps, so that a wrong name shows before the job starts."""
-    code = Code.gather(spec.functions, spec.base)
+    code = Code({}).extended(spec.functions, spec.code, spec.base)
     for step in spec.steps:
         code.load(step, "steps")
     return code
@@ -95,8 +131,17 @@ def make_plan(
 ) -> Plan:
     layout, size = settle(spec, code, sources), sum(file.size for file in sources)
     return Plan(
-        layout, staging, Sharding(staging.new(), size, compression), bucket_count(size, workers), tuple(layout.required)
+        layout,
+        staging,
+        Sharding(staging.new(), size, compression),
+        bucket_count(sum(map(_decoded_size, sources)), workers),
+        tuple(layout.required),
     )
+
+
+def _decoded_size(file: File) -> int:
+    """A guess, since neither gzip nor Parquet says."""
+    return file.size * (_USUAL_COMPRESSION if file.format == "parquet" or file.path.endswith(".gz") else 1)
 
 
 def _is_output(path: str, out: str) -> bool:
@@ -120,6 +165,8 @@ def _run(
     first = (
         beam.Create(tasks.limited(sources, limit)) if limit else PlanTasks(sources, plan.layout.reader, plan.staging)
     )
-    _ = pipeline | first | Mill(plan)
-    meter.restart()
-    return runners.run(pipeline, flags, wait)
+    with _TRACING:
+        _ = pipeline | first | Mill(plan)
+    with _TRACING if flags.is_local else contextlib.nullcontext():
+        meter.restart()
+        return runners.run(pipeline, flags, wait)

@@ -1,15 +1,17 @@
 """`--reuse-transform`: reads new rows as an existing data folder's were read, so that its graph fits them."""
 
 from beam_pipeline.errors import Error, listed
+from beam_pipeline.folder.code import Code
 from beam_pipeline.folder.manifest import Manifest
 from beam_pipeline.kinds import Kind
+from beam_pipeline.options import CALLABLE
 from beam_pipeline.spec import Spec
 
 # These say how cells are written, which may change as long as the stored values mean the same.
 _SPELLING = ("decimal", "format", "separator", "folder", "true_values", "false_values", "packed", "indexed")
 
 
-def under_graph(spec: Spec, old: Manifest, folder: str) -> Spec:
+def under_graph(spec: Spec, code: Code, old: Manifest, folder: str) -> Spec:
     """Returns the spec with the old folder's settled features, and labels held to its classes."""
     was = Spec.load(old.spec)
     if differing := spec.features.keys() ^ was.features.keys() | spec.labels.keys() ^ was.labels.keys():
@@ -18,6 +20,8 @@ def under_graph(spec: Spec, old: Manifest, folder: str) -> Spec:
         )
     if differing := set(spec.keep) ^ set(was.keep):
         raise Error(f"--reuse-transform: `keep` differs from that of {folder} in {listed(sorted(differing))}.")
+    if not _has_same_transform(spec, code, old, folder):
+        raise Error(f"--reuse-transform: `transform` is not the function that is part of the graph of {folder}.")
     fields: dict[str, Kind] = {}
     for name, kind in spec.fields.items():
         stated = {key: getattr(kind, key) for key in kind.model_fields_set}
@@ -31,3 +35,13 @@ def under_graph(spec: Spec, old: Manifest, folder: str) -> Spec:
             changes["vocabulary"] = old.targets[name].classes
         fields[name] = was.fields[name].model_copy(update=changes)
     return spec.with_fields(fields)
+
+
+def _has_same_transform(spec: Spec, code: Code, old: Manifest, folder: str) -> bool:
+    was = old.spec.get("transform")
+    if not was or not spec.transform:
+        return not was and not spec.transform
+    if old.transform:
+        return old.transform == code.digest(spec.transform)
+    # Format 1 has no digest, and so nothing to tell one callable from another by.
+    return callable(spec.transform) if was == CALLABLE else Code.read(folder).digest(was) == code.digest(spec.transform)

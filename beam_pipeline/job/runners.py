@@ -28,6 +28,7 @@ from grpc._server import _Server
 
 from beam_pipeline import progress
 from beam_pipeline.errors import Error, nearest
+from beam_pipeline.frameworks import PROCESS_LOCK
 from beam_pipeline.job.flags import Flags
 from beam_pipeline.job.wheel import build_wheel
 
@@ -43,7 +44,7 @@ logging.getLogger("apache_beam.runners.common").addFilter(lambda record: not isi
 
 def _options(flags: Flags) -> PipelineOptions:
     try:
-        with contextlib.redirect_stderr(io.StringIO()) as complaint:
+        with PROCESS_LOCK, contextlib.redirect_stderr(io.StringIO()) as complaint:
             options = PipelineOptions(flags.given)
             known = options.get_all_options()
     except SystemExit:

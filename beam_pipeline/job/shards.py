@@ -1,12 +1,14 @@
 """Writes framed records into shards, and notes where each run of them starts."""
 
 import contextlib
+from dataclasses import dataclass, field
 from typing import Literal, NamedTuple, Self
 
+import google_crc32c
 import numpy as np
 import pyarrow as pa
 
-from beam_pipeline import arrays, files
+from beam_pipeline import arrays, files, records
 
 _SHARD_BYTES = 128 << 20
 _RUNS, _SHORTEST_RUN, _LONGEST_RUN = 512, 16 << 10, 4 << 20
@@ -14,11 +16,21 @@ _RUNS_PER_GZIP_SHARD = 16
 _FEWEST_RUN_ROWS = 16
 
 
-class Shard(NamedTuple):
-    path: str
-    """Inside the data folder."""
-    runs: list[tuple[int, int]]
+@dataclass
+class Shard:
+    stem: str
+    suffix: str
+    runs: list[tuple[int, int]] = field(default_factory=list)
     """The byte offset and the number of rows of each."""
+    size: int = 0
+    """Of the file."""
+    digest: int = 0
+    """A checksum of its records' checksums."""
+
+    @property
+    def path(self) -> str:
+        """Inside the data folder. Other rows get another name, so no reader can take them for these."""
+        return f"{self.stem}-{self.digest:08x}{self.suffix}"
 
     @property
     def rows(self) -> int:
@@ -61,15 +73,19 @@ class ShardWriter(contextlib.ExitStack):
             self._note_runs(offsets[: count + 1])
             piece = pa.py_buffer(data[: offsets[count]])
             # Arrow's own gzip stream has no level, and its default is three times as slow for a little less size.
-            self._file.write(pa.Codec("gzip", 1).compress(piece) if self._sharding.compression else piece)
+            written = pa.Codec("gzip", 1).compress(piece) if self._sharding.compression else piece
+            shard = self.shards[-1]
+            shard.size += self._file.write(written)
+            shard.digest = google_crc32c.extend(shard.digest, records.tails_of(data, offsets[: count + 1]).tobytes())
             self._size, framed = self._size + len(piece), framed[count:]
 
     def _open(self) -> pa.NativeFile:
         self.close()
         suffix = ".tfrecord.gz" if self._sharding.compression else ".tfrecord"
-        self.shards.append(Shard(f"{self._stem}-{len(self.shards):04d}{suffix}", []))
+        self.shards.append(shard := Shard(f"{self._stem}-{len(self.shards):04d}", suffix))
         self._size = 0
-        return self.enter_context(files.create(files.join(self._sharding.root, self.shards[-1].path)))
+        folder = files.parent(files.join(self._sharding.root, self._stem))
+        return self.enter_context(files.create_in(folder, lambda: files.name(shard.path)))
 
     def _note_runs(self, offsets: np.ndarray) -> None:
         runs, count, run_bytes = self.shards[-1].runs, len(offsets) - 1, self._sharding.run_bytes

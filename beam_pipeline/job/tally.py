@@ -18,6 +18,8 @@ from beam_pipeline.sources.reader import ReadLog
 class SplitTally:
     rows: int = 0
     shards: list[Shard] = field(default_factory=list)
+    points: list[str] = field(default_factory=list)
+    """The files that give each row the point of its group."""
     measures: dict[str, Measure] = field(default_factory=lambda: collections.defaultdict(Measure))
     missing: collections.Counter[str] = field(default_factory=collections.Counter)
     sample: Sample = field(default_factory=Sample)
@@ -29,6 +31,7 @@ class SplitTally:
     def add(self, other: "SplitTally") -> None:
         self.rows += other.rows
         self.shards += other.shards
+        self.points += other.points
         self.missing.update(other.missing)
         self.sample.add(other.sample)
         for name, measure in other.measures.items():

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import io
 import itertools
-import warnings
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Annotated, Literal, Self
 
@@ -45,7 +44,7 @@ def _why_unreadable(encoded: bytes) -> str:
 
     too_large = f"the image has more than {limits.IMAGE_PIXELS:,} pixels, the limit"
     try:
-        with warnings.catch_warnings(action="ignore"), PIL.Image.open(io.BytesIO(encoded)) as image:
+        with PIL.Image.open(io.BytesIO(encoded)) as image:
             if image.width * image.height > limits.IMAGE_PIXELS:
                 return too_large
         _decode(encoded)

@@ -12,7 +12,7 @@ from beam_pipeline import arrays, files, progress
 from beam_pipeline.errors import Error
 from beam_pipeline.folder.manifest import ModelCard, Predictions
 from beam_pipeline.folder.staging import Scratch, claimed, scratch_beside, stage
-from beam_pipeline.frameworks import collecting_seldom
+from beam_pipeline.frameworks import borrowing_process
 from beam_pipeline.job.flags import Flags
 from beam_pipeline.job.settle import placing_columns
 from beam_pipeline.job.tasks import Task
@@ -26,6 +26,7 @@ from beam_pipeline.sources.reader import ReadLog
 _FORMAT_NAMES = {"pq": "parquet", "json": "jsonl", "ndjson": "jsonl"}
 
 
+@borrowing_process()
 def predict(model_dir: files.PathLike, data: object, steps: Sequence[FunctionRef] | None = None) -> pd.DataFrame:
     """Scores a path or a DataFrame, and returns a row for each of its rows, in order.
 
@@ -43,7 +44,7 @@ def predict(model_dir: files.PathLike, data: object, steps: Sequence[FunctionRef
     return frame.set_axis(data.index) if isinstance(data, pd.DataFrame) and len(data) == len(frame) else frame
 
 
-@collecting_seldom()
+@borrowing_process()
 def predict_to_files(
     model_dir: files.PathLike,
     data: files.PathLike,

@@ -86,7 +86,7 @@ def _publish(_: None, scored: Sequence[_Scored], scoring: Scoring, output: Outpu
             return scratch.publish(counts)
         with files.create(scratch.temp("whole")) as file:
             WRITERS[output.format](file, scoring.schema, _tables((part.path for part in scored), log.rows))
-        files.write(scratch.temp(Predictions.FILE), counts.model_dump_json())
+        files.write(scratch.temp(Predictions.FILE), counts.as_json())
         if files.is_file(output.path) and not output.overwrite:
             raise Error(f"{output.path} has appeared since the job began. Pass --overwrite to replace it.")
         scratch.check()

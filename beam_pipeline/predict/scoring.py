@@ -63,7 +63,7 @@ def plan_scoring(
     card.check_folder(folder, "code")
     given = {key: value for key, value in card.spec.items() if key != "split"} | ({"steps": steps} if steps else {})
     spec = Spec.load(given)
-    code = Code({**Code.read(folder).texts, **Code.gather(spec.steps if steps else (), spec.base).texts})
+    code = Code.read(folder).extended(spec.steps if steps else (), (), spec.base)
     if data is None:
         raise Error("predict needs data: a path or a DataFrame.")
     spec, listing = sources_of(spec, code, data, scratch)
@@ -72,11 +72,11 @@ def plan_scoring(
 
 
 @functools.lru_cache(maxsize=2)
-def _model(folder: str, job: str) -> Any:
+def _model(folder: str, card: ModelCard) -> Any:
     import_tensorflow()
-    import tensorflow as tf
+    from beam_pipeline.folder.graph import load_saved_model
 
-    return tf.saved_model.load(f"{folder}/{SAVED_MODEL}")
+    return load_saved_model(card, folder, SAVED_MODEL)
 
 
 def score(task: Task, scoring: Scoring, log: ReadLog) -> Iterator[pa.Table]:
@@ -108,7 +108,7 @@ def _errors(rows: TypedRows) -> pa.Array:
 def _predict(rows: TypedRows, scoring: Scoring) -> list[pa.Array]:
     """Returns the columns of predictions, for the good rows."""
     with _loading:
-        serve = _model(scoring.folder, scoring.card.job).signatures["serve_examples"]
+        serve = _model(scoring.folder, scoring.card).signatures["serve_examples"]
     import tensorflow as tf
 
     examples = records.serialized(

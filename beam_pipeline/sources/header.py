@@ -3,6 +3,7 @@
 import collections
 import csv
 import itertools
+import threading
 from typing import NamedTuple
 
 from beam_pipeline import limits
@@ -15,6 +16,7 @@ from beam_pipeline.sources.text_files import Dialect, bom_bytes, check_utf8, too
 _DELIMITERS = ",\t;|"
 _ROWS = 100
 _HEAD_BYTES = 1 << 16
+_CSV_LIMIT_LOCK = threading.Lock()  # The csv module's limit on a cell is the whole process's.
 
 
 class _Row(NamedTuple):
@@ -64,7 +66,6 @@ def _head(file: File, options: SourceOptions) -> bytes:
 
 def _first_rows(data: bytes, syntax: Syntax, offset: int, line: int) -> list[_Row]:
     rows = Rows(data, syntax)
-    csv.field_size_limit(max(csv.field_size_limit(), 2 * limits.ROW_BYTES))
     chosen = (~rows.blank()).nonzero()[0][:_ROWS].tolist()
     places = list(zip((rows.offsets + offset).tolist(), (rows.lines + line).tolist(), strict=True))
     return [_Row(_cells(rows.text(row), syntax), places[row + 1]) for row in chosen]
@@ -73,12 +74,17 @@ def _first_rows(data: bytes, syntax: Syntax, offset: int, line: int) -> list[_Ro
 def _cells(text: str, syntax: Syntax) -> list[str]:
     if not syntax.quote or syntax.quote not in text:
         return text.split(syntax.delimiter)
-    try:
-        return next(
-            csv.reader([text], delimiter=syntax.delimiter, quotechar=syntax.quote, skipinitialspace=bool(syntax.spaces))
-        )
-    except (csv.Error, ValueError):
-        return [text]
+    reader = csv.reader(
+        [text], delimiter=syntax.delimiter, quotechar=syntax.quote, skipinitialspace=bool(syntax.spaces)
+    )
+    with _CSV_LIMIT_LOCK:
+        limit = csv.field_size_limit(2 * limits.ROW_BYTES)
+        try:
+            return next(reader)
+        except (csv.Error, ValueError):
+            return [text]
+        finally:
+            csv.field_size_limit(limit)
 
 
 def _usual_width(rows: list[_Row]) -> tuple[int, float]:

@@ -41,7 +41,7 @@ def verified_payloads(part: Part, block_bytes: int) -> Iterator[tuple[list[bytes
         lengths, which = np.unique(np.diff(offsets) - records.FRAME_BYTES, return_inverse=True)
         heads = records.checksums([_LENGTH.pack(length) for length in lengths])[which]
         tails = records.checksums(payloads)
-        wrong = (word_at[offsets[:-1] + 8] != heads) | (word_at[offsets[1:] - records.TAIL_BYTES] != tails)
+        wrong = (word_at[offsets[:-1] + 8] != heads) | (records.tails_of(data, offsets) != tails)
         if wrong.any():
             raise _damaged(part.file, row + int(wrong.argmax()))
         yield payloads, row
