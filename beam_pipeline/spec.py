@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Mapping
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Literal, Self
 
 import pydantic
 from pydantic import Field, PrivateAttr
@@ -33,6 +33,10 @@ class Spec(Options):
     """Columns stored as text and passed through to predictions."""
     steps: Functions = Field(default_factory=list)
     """Functions from a DataFrame to a DataFrame that add columns and drop rows."""
+    step_inputs: SkipJsonSchema[dict[str, Literal["text", "integer", "number", "boolean", "datetime"]]] = Field(
+        default_factory=dict
+    )
+    """The type in the sample of each column that only the steps see."""
     features: Annotated[dict[Text, Feature], Field(min_length=1, max_length=limits.COLUMNS)]
     labels: dict[Text, Label] = Field(default_factory=dict)
     transform: Function | None = None
@@ -62,6 +66,8 @@ class Spec(Options):
 
     @pydantic.model_validator(mode="after")
     def _agrees_with_itself(self) -> Self:
+        if max(len(self.splitter.names), len(self.source.path) * self.source.is_split) > limits.SPLITS:
+            raise ValueError(f"there are over {limits.SPLITS} splits, the limit.")
         if self.split and self.source.is_split:
             raise ValueError("source.path already names the splits, so `split` must be left out.")
         for name, label in self.labels.items():

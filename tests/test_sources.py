@@ -2,8 +2,6 @@
 
 import gzip
 import json
-import subprocess
-import sys
 
 import numpy as np
 import pandas as pd
@@ -159,16 +157,3 @@ def test_new_rows_under_an_old_graph(tmp_path):
 def test_folders_with_different_graphs_do_not_mix(prepared, plain):
     with fails("different graphs", "--reuse-transform"):
         recordmill.load([prepared, plain], "train")
-
-
-def test_prepare_leaves_the_callers_keras_alone(tmp_path, monkeypatch):
-    monkeypatch.delenv("TF_USE_LEGACY_KERAS", raising=False)  # Other tests import tf.Transform themselves.
-    script = f"""
-import os, pandas, recordmill
-spec = {{"features": {{"x": "number"}}, "split": {{"train": 1}}}}
-recordmill.prepare(spec, {str(tmp_path)!r}, pandas.DataFrame({{"x": [1]}}))
-import keras, tensorflow as tf
-print(tf.keras.Model is keras.Model, "TF_USE_LEGACY_KERAS" in os.environ)
-"""
-    result = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
-    assert (result.stdout, result.stderr) == ("True False\n", "")

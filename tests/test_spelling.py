@@ -138,8 +138,13 @@ def test_a_kept_column_stays_as_written_while_its_feature_and_key_are_spelled(tm
     assert (ids == ids[:, :1]).all() and len(np.unique(ids)) == len(ids) and ids.min() == 2
 
 
-def test_a_transform_sees_served_text_as_it_saw_stored_text(tmp_path):
-    spec = {"features": {"c": "category"}, "transform": lambda raw: {"size": tf.strings.length(raw["c"])}, **ALL_TRAIN}
-    recordmill.prepare(spec, tmp_path, pd.DataFrame({"c": ["1"]}))
-    outputs = tf.saved_model.load(str(tmp_path / "transform_fn")).transform_fn(tf.constant(["1", " 1.0 "]))
-    assert (outputs["size"].numpy().tolist(), outputs["c"].numpy().tolist()) == ([1, 1], [2, 2])
+def test_a_transform_sees_served_values_as_it_saw_stored_ones(tmp_path):
+    def transform(raw):
+        return {"size": tf.strings.length(raw["c"]), "items": raw["s"].row_lengths(), "gap": tf.math.is_nan(raw["x"])}
+
+    spec = {"source": {"missing": ["?", -1]}, "features": {"c": "category", "s": "set", "x": "number"}, **ALL_TRAIN}
+    recordmill.prepare(spec | {"transform": transform}, tmp_path, pd.DataFrame({"c": ["1"], "s": "a", "x": 1}))
+    served = tf.constant(["1", " 1.0 ", "?"]), tf.ragged.constant([["a", "?"], [], ["b"]]), tf.constant([1, -1, 2.0])
+    outputs = tf.saved_model.load(str(tmp_path / "transform_fn")).transform_fn(*tf.nest.flatten(served, True))
+    found = [outputs[name].numpy().tolist() for name in ("size", "c", "items", "gap")]
+    assert found == [[1, 1, 0], [2, 2, 0], [1, 0, 1], [0, 1, 0]]

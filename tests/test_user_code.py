@@ -1,6 +1,7 @@
 """Steps, transforms, augmentation and python_map."""
 
 import random
+from operator import methodcaller
 
 import keras
 import numpy as np
@@ -8,7 +9,7 @@ import pandas as pd
 import pyarrow as pa
 import pytest
 import tensorflow as tf
-from helpers import ALL_TRAIN, fails, tensors, write
+from helpers import ALL_TRAIN, fails, read_cells, tensors, write
 
 import recordmill
 from beam_pipeline.folder.code import Code
@@ -172,3 +173,24 @@ def test_a_sequence_of_single_steps_trains(tmp_path):
     spec = {"features": {"s": {"kind": "sequence", "length": 1}}, "labels": {"y": "number"}, **ALL_TRAIN}
     recordmill.prepare(spec, tmp_path / "data", pd.DataFrame({"s": [[1.0], [2.0, 3.0]], "y": [1, 2]}))
     assert recordmill.train(tmp_path / "data", tmp_path / "model", max_steps=100)["train"]["y"]["r2"] > 0.5
+
+
+def test_a_step_whose_result_depends_on_other_rows_is_refused(tmp_path):
+    write(tmp_path, {"a.csv": "x\n" + "".join(f"{n}\n" for n in range(50))})
+    for derive in (lambda frame: frame.x - frame.x.mean(), lambda frame: frame.x.diff()):
+        with fails("a row's 'z' depends on the other rows"):
+            read_cells(tmp_path, {"x": "number", "z": "number"}, steps=[methodcaller("assign", z=derive)])
+    drawn = [lambda frame: frame.assign(z=np.random.rand(len(frame))).drop_duplicates("x")]
+    assert len(read_cells(tmp_path, {"x": "number", "z": "number"}, steps=drawn)[0]["z"]) == 50
+
+
+@pytest.mark.parametrize("trained_on", ["csv", "frame"])
+def test_steps_see_other_columns_in_the_type_that_training_gave_them(tmp_path, trained_on):
+    frame = pd.DataFrame({"a": range(20), "b": 2, "y": range(20)})
+    frame.to_csv(tmp_path / "a.csv", index=False)
+    sources, steps = {"csv": tmp_path / "a.csv", "frame": frame}, [lambda rows: rows.assign(sum=rows.a + rows.b)]
+    spec = {"steps": steps, "keep": "sum", "features": {"sum": "number"}, "labels": {"y": "number"}, **ALL_TRAIN}
+    recordmill.prepare(spec, tmp_path / "data", sources[trained_on])
+    recordmill.train(tmp_path / "data", tmp_path / "model", max_steps=1)
+    sums = [recordmill.predict(tmp_path / "model", source, steps)["sum"][3] for source in sources.values()]
+    assert sums == ["32" if trained_on == "csv" else "5"] * 2

@@ -24,7 +24,7 @@ from trainer.strategies import Cluster
 _AVERAGES_PER_ROUND = 8
 _AVERAGED_SHARE = 0.25  # The average spans about this share of the steps so far.
 _SMALLEST_GAIN = 1e-3
-_EVAL_ROWS, _EVAL_BYTES = 50_000, 512 << 20
+_EVAL_ROWS, _EVAL_BYTES = 50_000, 128 << 20
 _CHECKPOINT_SECONDS = 5
 
 

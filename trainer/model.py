@@ -20,7 +20,8 @@ from trainer.encoders import encode
 from trainer.schedule import LARGE_ROWS
 
 _MEMBERS, _WIDTH, _DROPOUT = 8, 128, 0.15
-_ENSEMBLE_INPUTS = 8192  # Over all members, so that a wide table gets fewer.
+# Over all members, so that a wide table, or a label with many classes, gets fewer.
+_ENSEMBLE_INPUTS, _ENSEMBLE_OUTPUTS = 8192, 8192
 
 
 class Network(NamedTuple):
@@ -76,10 +77,11 @@ def _input_names(names: list[str]) -> dict[str, str]:
 
 def _ensemble(encoded: keras.KerasTensor, targets: Mapping[str, Target], rows: int) -> dict[str, keras.KerasTensor]:
     """Small networks side by side on shared encoders, with a linear path around them all."""
-    is_small = rows < LARGE_ROWS
-    count, dropout = (
-        (int(np.clip(_ENSEMBLE_INPUTS // encoded.shape[1], 1, _MEMBERS)), _DROPOUT) if is_small else (1, 0.0)
-    )
+    count, dropout = 1, 0.0
+    if rows < LARGE_ROWS:
+        outputs_each = sum(target.width for target in targets.values())
+        affordable = min(_ENSEMBLE_INPUTS // encoded.shape[1], _ENSEMBLE_OUTPUTS // outputs_each)
+        count, dropout = int(np.clip(affordable, 1, _MEMBERS)), _DROPOUT
 
     def each(size: int, gain: float, activation: str | None = None) -> layers.Layer:
         start = keras.initializers.RandomNormal(stddev=gain / np.sqrt(_WIDTH))

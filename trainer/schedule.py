@@ -1,4 +1,4 @@
-"""How long to train and in what steps: one set of defaults, which depend on the number of rows alone."""
+"""How long to train and in what steps: one set of defaults, which depend on the size of the data alone."""
 
 import math
 from dataclasses import dataclass
@@ -33,7 +33,9 @@ class Schedule:
         if not data.eval_split and rows >= _FEWEST_TO_HOLD_OUT:
             held_out = max(1 / 1024, min(_HELD_OUT_SHARE, _MOST_HELD_OUT / rows))
             held_out = held_out if data.point_after(held_out) else 0
-        batch_size = training.batch_size or min(1024, max(32, 2 ** round(math.log2(math.sqrt(rows) / 1.5))))
+        batch_size = training.batch_size or min(
+            1024, max(32, min(2 ** round(math.log2(math.sqrt(rows) / 1.5)), data.manifest.rows_for_outputs))
+        )
         batch_size = replicas * math.ceil(batch_size / replicas)
         epoch_steps = math.ceil(rows * (1 - held_out) / batch_size)
         round_steps = max(_SHORTEST_ROUND, math.ceil(epoch_steps / math.ceil(epoch_steps / _LONGEST_ROUND)))

@@ -2,14 +2,17 @@
 
 from collections.abc import Collection, Iterator, Mapping
 
+import numpy as np
 import tensorflow as tf
 from tensorflow_metadata.proto.v0 import schema_pb2
 
 from beam_pipeline.errors import Error, suggest
 from beam_pipeline.folder.code import blamed_on
 from beam_pipeline.folder.graph import Tensors
-from beam_pipeline.folder.manifest import Storage, Tensor
+from beam_pipeline.folder.manifest import Column, Tensor
 from beam_pipeline.job.layout import Layout
+from beam_pipeline.kinds.number import Numeric
+from beam_pipeline.kinds.spelling import spell_all
 from beam_pipeline.kinds.spelling_ops import spell
 
 _MOST_IDS = 10_000_000
@@ -24,7 +27,7 @@ def run_transform(layout: Layout, inputs: Tensors) -> Tensors:
     """Returns the function's outputs, less the inputs that it merely passed on."""
     if not (function := layout.spec.transform):
         return {}
-    inputs = {name: _as_stored(values, layout.columns[name]) for name, values in inputs.items()}
+    inputs = {name: _as_stored(values, layout.columns[name], layout) for name, values in inputs.items()}
     with blamed_on(function):
         outputs = layout.code.load(function, "transform")(_Inputs(inputs))
     if not isinstance(outputs, Mapping):
@@ -32,9 +35,20 @@ def run_transform(layout: Layout, inputs: Tensors) -> Tensors:
     return {name: _dense(name, tensor) for name, tensor in outputs.items() if tensor is not inputs.get(name)}
 
 
-def _as_stored(values: tf.Tensor | tf.RaggedTensor, column: Storage) -> tf.Tensor | tf.RaggedTensor:
-    """Spells text that comes by serving as the records spell it."""
-    return tf.ragged.map_flat_values(spell, values) if column.type == "text" else values
+def _as_stored(values: tf.Tensor | tf.RaggedTensor, column: Column, layout: Layout) -> tf.Tensor | tf.RaggedTensor:
+    """Makes a column that comes by serving what the records would hold: spelled, and without `missing` markers."""
+    kinds = [layout.spec.fields[name] for name in column.fields]
+    if column.type == "text":
+        values = tf.ragged.map_flat_values(spell, values)
+    if column.is_plain or len({tuple(kind.missing) for kind in kinds}) > 1 or not kinds[0].missing:
+        return values
+    if column.type == "text":
+        is_marker = tf.reduce_any(tf.equal(tf.expand_dims(values, -1), spell_all(kinds[0].missing)), -1)
+        return tf.ragged.boolean_mask(values, ~is_marker) if column.is_list else tf.where(is_marker, "", values)
+    if isinstance(kinds[0], Numeric):
+        markers = np.array(kinds[0].markers, values.dtype.as_numpy_dtype)
+        return tf.where(tf.reduce_any(tf.equal(values[:, None], markers), 1), tf.constant(np.nan, values.dtype), values)
+    return values
 
 
 def _dense(name: str, tensor: tf.Tensor) -> tf.Tensor:

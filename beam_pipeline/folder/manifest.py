@@ -25,6 +25,7 @@ POINTS, POINT_TYPE = 1 << 16, np.dtype("<u2")
 MISSING_ID, UNKNOWN_ID, FIRST_ID = 0, 1, 2
 # An int64 has no NaN, so the graph is told of a missing value by one that no cell can give.
 MISSING_BOOLEAN, MISSING_TIMESTAMP = -1, -(2**63)
+_BATCH_LOGITS = 1 << 21
 
 
 def _inside(path: str) -> str:
@@ -266,6 +267,15 @@ class Description(Contents):
             name: own for name, own in self.columns.items() if own.is_plain or set(own.fields) - self.targets.keys()
         }
 
+    @property
+    def output_width(self) -> int:
+        return sum(target.width for target in self.targets.values())
+
+    @property
+    def rows_for_outputs(self) -> int:
+        """The most rows in a batch whose logits, with what is made of them, take little memory."""
+        return max(16, _BATCH_LOGITS // max(1, self.output_width))
+
     def column_of(self, field: str) -> str | None:
         """Returns the name of the stored column that a feature or label is made from."""
         return next((name for name, column in self.columns.items() if field in column.fields), None)
@@ -306,7 +316,7 @@ class Manifest(Description):
     @property
     def batch_rows(self) -> int:
         """How many rows to score at once: a model's activations take many times the memory of its inputs."""
-        return min(2048, max(16, (2 << 20) // self.tensor_bytes))
+        return min(2048, max(16, (2 << 20) // self.tensor_bytes), self.rows_for_outputs)
 
     def split(self, name: str) -> SplitFiles:
         if name not in self.splits:

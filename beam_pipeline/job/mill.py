@@ -16,7 +16,7 @@ from beam_pipeline.hashing import hash_strings, mix
 from beam_pipeline.job.layout import Layout
 from beam_pipeline.job.lost_classes import rejected_classes
 from beam_pipeline.job.rejects import rejects_of, stop_if_sample_misled
-from beam_pipeline.job.rows import TypedRows
+from beam_pipeline.job.rows import TypedRows, typed_blocks
 from beam_pipeline.job.settle import placing_columns
 from beam_pipeline.job.shards import Sharding, ShardWriter
 from beam_pipeline.job.tally import Tally
@@ -81,14 +81,14 @@ class _Mill:
         self.waiting_bytes = 0
 
     def run(self) -> Tally:
-        for block in self.task.blocks(self.plan.layout.reader, self.tally.log):
+        layout = self.plan.layout
+        for rows in typed_blocks(self.task.blocks(layout.reader, self.tally.log), layout, self.task.files):
             self.plan.staging.check()
-            rows = TypedRows(block, self.plan.layout, self.task.files).finish()
             self._account(rows)
             self._write(rows)
             if self.waiting_bytes > _MEASURED_BYTES:
                 self._measure()
-            progress.advance(self.plan.staging.id, rows=len(block))
+            progress.advance(self.plan.staging.id, rows=len(rows.block))
         self._measure()
         self._fail_early()
         for name, writer in self.writers.items():

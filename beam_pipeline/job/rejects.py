@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from beam_pipeline import arrays
 from beam_pipeline.errors import Error, brief
@@ -42,7 +43,11 @@ def _described(
 
 
 def _shown(values: pa.Array) -> Iterator[str | None]:
-    for value in values.to_pylist():
+    for value in (
+        pc.list_slice(values, 0, _VALUE_CHARACTERS, return_fixed_size_list=False)
+        if arrays.is_list(values.type)
+        else values
+    ).to_pylist():
         value = value[0] if isinstance(value, list) and len(value) == 1 else value
         text = spelled(value[:_VALUE_CHARACTERS] if isinstance(value, list | bytes) else value)
         yield text and text[:_VALUE_CHARACTERS]

@@ -34,7 +34,7 @@ def under_graph(spec: Spec, code: Code, old: Manifest, folder: str) -> Spec:
         if name in old.targets and old.targets[name].task in ("category", "set"):
             changes["vocabulary"] = old.targets[name].classes
         fields[name] = was.fields[name].model_copy(update=changes)
-    return spec.with_fields(fields)
+    return spec.with_fields(fields).model_copy(update={"step_inputs": was.step_inputs})
 
 
 def _has_same_transform(spec: Spec, code: Code, old: Manifest, folder: str) -> bool:

@@ -2,7 +2,7 @@
 
 import functools
 import posixpath
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 
 import numpy as np
 import pandas as pd
@@ -13,11 +13,40 @@ from beam_pipeline import arrays
 from beam_pipeline.errors import Error, suggest
 from beam_pipeline.folder.manifest import Storage
 from beam_pipeline.job.layout import Layout
+from beam_pipeline.job.step_checks import as_in_training
 from beam_pipeline.job.steps import run_steps
 from beam_pipeline.kinds.base import Coerced
 from beam_pipeline.kinds.cells import Fault, Faults, is_written, single
+from beam_pipeline.sources import sizes
 from beam_pipeline.sources.base import FAULT, FILE, ORIGIN, File
 from beam_pipeline.sources.frames import from_series
+
+_TYPED_BYTES = 32 << 20
+
+
+def typed_blocks(
+    blocks: Iterable[pa.Table], layout: Layout, files: Mapping[int, File], output_bytes: int = 0
+) -> Iterator["TypedRows"]:
+    """Yields the blocks' rows, typed and through the steps. `output_bytes` is what the caller will make of each."""
+    for block in blocks:
+        for rows in cut_to_size(block, layout, files, output_bytes):
+            yield TypedRows(rows, layout, files).finish()
+
+
+def cut_to_size(
+    block: pa.Table, layout: Layout, files: Mapping[int, File], output_bytes: int = 0
+) -> Iterator[pa.Table]:
+    """Cuts a block whose rows will grow, as a path grows into an image."""
+    added: np.ndarray | int = output_bytes
+    for use in layout.uses:
+        if use.source not in layout.derived:
+            added = added + use.kind.added_bytes(arrays.whole(block[use.source]), _folders(block, files))
+    return (block[rows] for rows in sizes.cuts(np.broadcast_to(added, len(block)), _TYPED_BYTES))
+
+
+def _folders(block: pa.Table, files: Mapping[int, File]) -> Iterator[str]:
+    for index in block[FILE].to_pylist():
+        yield posixpath.dirname(files[index].path)
 
 
 class TypedRows:
@@ -50,12 +79,8 @@ class TypedRows:
     def _coerce(self, derived: bool) -> None:
         for index, use in enumerate(self._layout.uses):
             if (use.source in self._layout.derived) == derived:
-                self._coerced[index] = use.kind.coerce_beside(self.cells[use.source], self._folders())
+                self._coerced[index] = use.kind.coerce_beside(self.cells[use.source], _folders(self.block, self.files))
         self._reject(after_steps=False)
-
-    def _folders(self) -> Iterator[str]:
-        for index in self.cells[FILE].to_pylist():
-            yield posixpath.dirname(self.files[index].path)
 
     def _reject(self, after_steps: bool) -> None:
         for index, coerced in self._coerced.items():
@@ -73,7 +98,12 @@ class TypedRows:
     def run_steps(self) -> tuple[np.ndarray, pd.DataFrame]:
         """Returns the rows that the steps keep, and what they made of them."""
         typed = {self._layout.uses[index].source: own.stored for index, own in reversed(self._coerced.items())}
-        columns = {name: cells for name, cells in self.cells.items() if name not in ORIGIN} | typed
+        types = self._layout.spec.step_inputs
+        columns = {
+            name: typed[name] if name in typed else as_in_training(cells, types.get(name))
+            for name, cells in self.cells.items()
+            if name not in ORIGIN
+        }
         given = np.flatnonzero(self.good)
         if len(given) < len(self.good):
             columns = {name: cells.take(given) for name, cells in columns.items()}

@@ -11,15 +11,16 @@ from beam_pipeline import arrays, files
 from beam_pipeline.errors import Error
 from beam_pipeline.folder.code import Code
 from beam_pipeline.job.layout import Layout
-from beam_pipeline.job.rows import TypedRows
+from beam_pipeline.job.rows import TypedRows, cut_to_size
+from beam_pipeline.job.step_checks import cell_type, check_rows_stand_alone
 from beam_pipeline.kinds import Kind
 from beam_pipeline.kinds.base import Hints
-from beam_pipeline.sources.base import File, Part
+from beam_pipeline.sources.base import ORIGIN, File, Part
 from beam_pipeline.sources.columns import NoColumn
 from beam_pipeline.sources.reader import Reader, ReadLog
 from beam_pipeline.spec import Spec
 
-_FILES = 16
+_FILES, _CHECKED_ROWS = 16, 200
 
 
 def read_sample(reader: Reader, sources: Sequence[File], log: ReadLog) -> list[pa.Table]:
@@ -66,21 +67,39 @@ def settle(spec: Spec, code: Code, sources: Sequence[File], to_predict: bool = F
     layout = dataclasses.replace(_settled(layout, samples, hints), optional=optional, derived=unfound)
     if not spec.steps:
         return layout
-    made = _run_steps(layout, blocks, sources)
+    if not to_predict:
+        layout = _with_step_inputs(layout, blocks)
+    made = _run_steps(layout, blocks, {file.index: file for file in sources})
     layout = _settled(layout, {name: joined(made.get(name, [])) for name in unfound}, hints)
     # A column that the steps did not make may yet be in files that declare no columns; if not, the job will say so.
     return dataclasses.replace(layout, derived=frozenset(made) if made or blocks else unfound)
 
 
-def _run_steps(layout: Layout, blocks: Sequence[pa.Table], sources: Sequence[File]) -> dict[str, list[pa.Array]]:
+def _with_step_inputs(layout: Layout, blocks: Sequence[pa.Table]) -> Layout:
+    fields = [field for block in reversed(blocks) for field in block.schema if field.name not in ORIGIN]
+    types = {
+        field.name: kind for field in fields if field.name not in layout.sources and (kind := cell_type(field.type))
+    }
+    return dataclasses.replace(
+        layout, spec=layout.spec.model_copy(update={"step_inputs": types | layout.spec.step_inputs})
+    )
+
+
+def _run_steps(layout: Layout, blocks: Sequence[pa.Table], sources: Mapping[int, File]) -> dict[str, list[pa.Array]]:
     """Returns samples of the columns that the steps add."""
+
+    def derive(block: pa.Table) -> dict[str, pa.Array]:
+        rows = TypedRows(block.drop_columns(list(layout.derived)), layout, sources)
+        kept, frame = rows.run_steps()
+        return rows.derive([name for name in layout.derived if name in frame.columns or not len(kept)], kept, frame)
+
+    blocks = [next(cut_to_size(block, layout, sources)) for block in blocks]
     made = collections.defaultdict(list)
     for block in blocks:
-        rows = TypedRows(block.drop_columns(list(layout.derived)), layout, {file.index: file for file in sources})
-        kept, frame = rows.run_steps()
-        names = [name for name in layout.derived if name in frame.columns or not len(kept)]
-        for name, cells in rows.derive(names, kept, frame).items():
+        for name, cells in derive(block).items():
             made[name].append(cells)
+    if made and not layout.to_predict:
+        check_rows_stand_alone(derive, blocks[0][:_CHECKED_ROWS])
     return made
 
 

@@ -7,7 +7,9 @@ from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Protocol, Self
 
+import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from pydantic import Field, ValidationInfo, field_validator
 from pydantic.json_schema import SkipJsonSchema
 
@@ -23,6 +25,7 @@ if TYPE_CHECKING:
     import tensorflow as tf
 
 TEXT = Storage(type="text")
+_SAMPLED_CHARACTERS = 2000
 
 
 class Coerced(NamedTuple):
@@ -153,6 +156,10 @@ class Kind(Options, abc.ABC):
         keys = self.read_keys(raw, faults)
         return Coerced(self.look_up(keys, faults), keys, faults)
 
+    def added_bytes(self, raw: pa.Array, folders: Iterable[str]) -> np.ndarray | int:
+        """Returns the most that each row grows when it is read: by a lookup's value, or by a file that it names."""
+        return self.lookup.longest_value if self.lookup else 0
+
     def coerce_beside(self, raw: pa.Array, folders: Iterable[str]) -> Coerced:
         """Like `coerce`, for a kind whose cells may be paths. `folders` has the folder of each row's file."""
         return self.coerce(raw)
@@ -196,7 +203,9 @@ class Kind(Options, abc.ABC):
 
     def shorten(self, values: pa.Array) -> pa.Array:
         """Returns what the sample keeps of each value."""
-        return values
+        if not arrays.is_text(values.type) or (pc.max(pc.binary_length(values)).as_py() or 0) <= _SAMPLED_CHARACTERS:
+            return values
+        return pc.utf8_slice_codeunits(values, 0, _SAMPLED_CHARACTERS)
 
     def profile(self, sample: pa.Array) -> pa.Array:
         """Returns the numbers, times or tokens in a sample, for the report."""

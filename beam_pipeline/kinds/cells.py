@@ -51,9 +51,21 @@ def plain(cells: pa.Array) -> pa.Array:
 
 
 def items_of(lists: pa.Array, faults: Faults) -> tuple[pa.Array, np.ndarray]:
+    """Returns the items and the lengths. A list that is over the limit is faulted, and has no items to work on."""
     items, lengths = arrays.unnest(lists)
-    faults.add(lengths > limits.LIST_LENGTH, f"the list is longer than {limits.LIST_LENGTH:,}, the limit")
+    if (too_long := lengths > limits.LIST_LENGTH).any():
+        faults.add(too_long, limits.LIST_TOO_LONG)
+        items, lengths = arrays.unnest(arrays.blank(lists, too_long))
     return plain(items), lengths
+
+
+def within_list_limit(text: pa.Array, separator: str, faults: Faults) -> pa.Array:
+    """Faults and blanks the texts in which a separator shows, before they are cut up, that there are too many items."""
+    if len(arrays.unpack(text)[0]) < limits.LIST_LENGTH:
+        return text
+    too_long = arrays.mask(pc.greater_equal(pc.count_substring(text, separator), limits.LIST_LENGTH))
+    faults.add(too_long, limits.LIST_TOO_LONG)
+    return arrays.blank(text, too_long)
 
 
 def single(cells: pa.Array, faults: Faults) -> pa.Array:

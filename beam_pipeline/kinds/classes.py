@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pydantic
 
-from beam_pipeline import arrays
+from beam_pipeline import arrays, limits
 from beam_pipeline.errors import Error, listed
 from beam_pipeline.folder.manifest import Target
 from beam_pipeline.kinds import cells, spelling
@@ -39,6 +39,8 @@ class Classified(Required):
     def _has_vocabulary(self) -> Self:
         if self.indexed and not self.vocabulary:
             raise ValueError("`indexed` needs the `vocabulary` whose positions the column holds.")
+        if len(self.vocabulary or ()) > limits.CLASSES:
+            raise ValueError(f"the vocabulary has over {limits.CLASSES:,} classes, the limit.")
         return self
 
     def named(self, tokens: pa.Array, faults: Faults) -> pa.Array:

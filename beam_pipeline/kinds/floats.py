@@ -35,13 +35,13 @@ class Floats(Kind):
             items, lengths = cells.items_of(raw, faults)
             values, nested = self.floats(items, inner)
         elif arrays.is_bytes(raw.type) and self.packed:
-            items, lengths = self._unpacked(raw.cast(pa.large_binary()), faults)
+            items, lengths = cells.items_of(arrays.nest(*self._unpacked(raw.cast(pa.large_binary()), faults)), faults)
             values, nested = self.floats(items, inner)
         elif arrays.is_bytes(raw.type):
             faults.add(arrays.mask(raw.is_valid()), "it is raw bytes; set `packed` to their dtype")
             return np.empty(0, np.float32), [np.zeros(len(raw), int)]
         elif arrays.is_text(raw.type):
-            items, lengths = _split(cells.trimmed(spelling.tokens(raw, faults, self.missing)))
+            items, lengths = cells.items_of(_split(cells.trimmed(spelling.tokens(raw, faults, self.missing))), faults)
             values, nested = self.floats(numerals.parse(items, inner), inner)
         else:
             with np.errstate(over="ignore"):
@@ -119,9 +119,9 @@ def fault_lengths(faults: Faults, wrong: np.ndarray, lengths: np.ndarray, reason
     faults.add(wrong & ~np.isin(lengths, distinct), reason.format("another number of"))
 
 
-def _split(text: pa.Array) -> tuple[pa.Array, np.ndarray]:
+def _split(text: pa.Array) -> pa.Array:
     data, offsets = arrays.unpack(text.fill_null(""))
     spaced = arrays.pack(_SPACED.take(data), offsets).cast(pa.string())
     items, lengths = arrays.unnest(pc.ascii_split_whitespace(spaced))
     is_filled = np.diff(arrays.unpack(items)[1]) > 0
-    return items.filter(is_filled), arrays.run_sums(is_filled, lengths)
+    return arrays.nest(items.filter(is_filled), arrays.run_sums(is_filled, lengths))

@@ -28,6 +28,7 @@ if TYPE_CHECKING:
 
 _Side = Annotated[int, Field(ge=1, le=4096)]
 _STORAGE = Storage(type="bytes")
+_UNREADABLE = "the image file cannot be read"
 
 
 def _decode(encoded: tf.Tensor | bytes) -> tf.Tensor:
@@ -55,27 +56,31 @@ def _why_unreadable(encoded: bytes) -> str:
     return ""
 
 
-def _fetch(path: str | None, folder: str) -> tuple[bytes | None, str]:
+def _locate(path: str, folders: Sequence[str]) -> tuple[str, int, str]:
+    """Returns the image's file, from the first folder that has it, with its size; or the reason why there is none."""
+    for folder in dict.fromkeys(folders):
+        try:
+            found = files.resolve(path, folder)
+            # A cell is data, so it may not send a job to another host than the one that the spec names.
+            if not files.is_local(found) and found.split("/")[:3] != folder.split("/")[:3]:
+                reason = "it is on another host than `folder`"
+            elif 0 < (size := files.size(found) or 0) <= limits.ROW_BYTES:
+                return found, size, ""
+            else:
+                reason = "the image file does not exist, is empty or is too large"
+        except (OSError, ValueError, Error):
+            reason = _UNREADABLE
+    return "", 0, reason
+
+
+def _fetch(path: str | None, folders: Sequence[str]) -> tuple[bytes | None, str]:
     if path is None:
         return None, ""
+    found, _, reason = _locate(path, folders)
     try:
-        path = files.resolve(path, folder)
-        # A cell is data, so it may not send a job to another host than the one that the spec names.
-        if not files.is_local(path) and path.split("/")[:3] != folder.split("/")[:3]:
-            return None, "it is on another host than `folder`"
-        if not 0 < (files.size(path) or 0) <= limits.ROW_BYTES:
-            return None, "the image file does not exist, is empty or is too large"
-        return files.read(path), ""
-    except (OSError, ValueError, Error):
-        return None, "the image file cannot be read"
-
-
-def _fetch_first(path: str | None, folders: Sequence[str]) -> tuple[bytes | None, str]:
-    for folder in dict.fromkeys(folders):
-        encoded, reason = _fetch(path, folder)
-        if not reason:
-            break
-    return encoded, reason
+        return None if reason else files.read(found), reason
+    except OSError:
+        return None, _UNREADABLE
 
 
 class Image(Kind):
@@ -105,21 +110,34 @@ class Image(Kind):
             return self
         paths = sample.drop_null()[:20].to_pylist()
         folders = [*hints.folders, self.folder or ""]
-        found = [sum(not _fetch(path, folder)[1] for path in paths) for folder in folders]
+        found = [sum(bool(_locate(path, [folder])[0]) for path in paths) for folder in folders]
         return self.inferring(folder=folders[int(np.argmax(found))])
 
     def _paths(self, values: pa.Array, faults: Faults) -> pa.Array:
         return cells.unmarked(cells.text(values, faults), self.missing)
 
     def finds(self, paths: pa.Array) -> bool:
-        return any(not _fetch(path, self.folder or "")[1] for path in paths.to_pylist())
+        return any(_locate(path, [self.folder or ""])[0] for path in paths.to_pylist())
+
+    def _folders_to_try(self, folders: Iterable[str]) -> Iterable[Sequence[str]]:
+        """Where `folder` is not stated, a row's image is the one beside its own file, if there is one."""
+        if not self.is_open("folder"):
+            return itertools.repeat([self.folder or ""])
+        return ([folder, self.spec_folder, self.folder or ""] for folder in folders)
+
+    def added_bytes(self, raw: pa.Array, folders: Iterable[str]) -> np.ndarray | int:
+        if self.lookup:
+            listed = filter(None, self.lookup.table.to_pylist())
+            return max((_locate(path, [self.folder or ""])[1] for path in listed), default=0)
+        if not arrays.is_text((values := cells.single(raw, Faults())).type):
+            return 0
+        paths = zip(self._paths(values, Faults()).to_pylist(), self._folders_to_try(folders), strict=False)
+        return np.array([_locate(path, tried)[1] if path else 0 for path, tried in paths], np.int64)
 
     def coerce_beside(self, raw: pa.Array, folders: Iterable[str]) -> Coerced:
-        """Where `folder` is not stated, a row's image is the one beside its own file, if there is one."""
-        if self.lookup or not self.is_open("folder"):
+        if self.lookup:
             return self.coerce(raw)
-        faults = Faults()
-        images = self._read(raw, ([folder, self.spec_folder, self.folder or ""] for folder in folders), faults)
+        images = self._read(raw, self._folders_to_try(folders), faults := Faults())
         return Coerced(images, images, faults)
 
     def read(self, raw: pa.Array, faults: Faults) -> pa.Array:
@@ -133,7 +151,7 @@ class Image(Kind):
         if arrays.is_bytes(values.type):
             found = [(encoded or None, "") for encoded in values.to_pylist()]
         else:
-            found = list(map(_fetch_first, self._paths(values, faults).to_pylist(), folders))
+            found = list(map(_fetch, self._paths(values, faults).to_pylist(), folders))
         reasons = np.array([reason or (_why_unreadable(encoded) if encoded else "") for encoded, reason in found])
         for reason in sorted(set(reasons.tolist()) - {""}):
             faults.add(reasons == reason, reason)

@@ -55,6 +55,10 @@ class Lookup(Options):
         return self.model_copy(update={"values": values})
 
     @property
+    def longest_value(self) -> int:
+        return max(map(len, filter(None, [self.default, *self.values.values()])), default=0)
+
+    @property
     def table(self) -> pa.Array:
         """The values as text, in the order of the ids that the graph gives their keys."""
         return pa.array([None, self.default, *self.values.values()], pa.string())

@@ -16,25 +16,45 @@ from beam_pipeline.kinds import spelling
 from beam_pipeline.kinds.base import Bound, Fitted, Graph
 from beam_pipeline.kinds.measures import Counts, Findings, Measure
 from beam_pipeline.kinds.tokens import Tokenized, length_counts, padded
+from beam_pipeline.sources import sizes
 
 if TYPE_CHECKING:
     import tensorflow as tf
 
 _SHORT, _LONGEST = 32, 256
-_SAMPLED_CHARACTERS = 2000
+_TOKENIZED_BYTES = 1 << 20
 _IDF_BYTES = 2 << 20
 _FEWEST_BUCKETS, _MOST_BUCKETS = 1 << 10, 1 << 17
 _WIDEST_BAG = 2048
 
 
-def _tokens(texts: pa.Array) -> tuple[pa.Array, np.ndarray]:
-    """Returns the tokens of texts, and how many each has."""
+def _tokenized(texts: pa.Array) -> tf.RaggedTensor:
     import tensorflow as tf
 
     from beam_pipeline.kinds import words
 
-    found = words.tokenize(tf.constant(arrays.numpy(texts.cast(pa.binary())), tf.string))
-    return pa.array(found.flat_values.numpy(), pa.binary()).cast(pa.string()), found.row_lengths().numpy()
+    return words.tokenize(tf.constant(arrays.numpy(texts.cast(pa.binary())), tf.string))
+
+
+def _as_arrow(tokens: tf.Tensor) -> pa.Array:
+    return pa.array(tokens.numpy(), pa.binary()).cast(pa.string())
+
+
+def _count_tokens(texts: pa.Array, repeats: np.ndarray) -> tuple[Counts, np.ndarray]:
+    """Returns the tokens of texts that each stand so many times, and how many tokens each text has.
+
+    A token takes some twenty times its bytes in TensorFlow, so the texts go through it a few at a time.
+    """
+    import tensorflow as tf
+
+    tokens, counts, lengths = [pa.array([], pa.string())], [np.empty(0, np.int64)], [np.empty(0, np.int64)]
+    for rows in sizes.cuts(sizes.cell_bytes(texts), _TOKENIZED_BYTES):
+        found = _tokenized(texts[rows])
+        distinct, which = tf.unique(found.flat_values)
+        tokens.append(_as_arrow(distinct))
+        lengths.append(found.row_lengths().numpy())
+        counts.append(np.bincount(which, np.repeat(repeats[rows], lengths[-1]), len(distinct)).astype(np.int64))
+    return Counts(pa.concat_arrays(tokens), np.concatenate(counts)), np.concatenate(lengths)
 
 
 class Text(Tokenized):
@@ -55,21 +75,15 @@ class Text(Tokenized):
         pieces = [arrays.unnest(pc.ascii_split_whitespace(texts)) for texts in values.chunks]
         encoded = pa.chunked_array([chunks for chunks, _ in pieces], pa.string()).dictionary_encode()
         distinct = encoded.chunks[-1].dictionary if encoded.num_chunks else pa.array([], pa.string())
-        tokens, sizes = _tokens(distinct)
         which = arrays.numpy(pa.chunked_array([chunk.indices for chunk in encoded.chunks], pa.int32()))
+        counts, tokens_per_piece = _count_tokens(distinct, np.bincount(which, minlength=len(distinct)))
         lengths = np.concatenate([lengths for _, lengths in pieces])
-        if (sizes != 1).any():
-            lengths = arrays.run_sums(sizes.astype(np.int32).take(which), lengths)
-        counts = Counts(tokens, np.repeat(np.bincount(which, minlength=len(distinct)), sizes))
+        if (tokens_per_piece != 1).any():
+            lengths = arrays.run_sums(tokens_per_piece.astype(np.int32).take(which), lengths)
         return Measure(tokens=counts if self.counting else None, lengths=length_counts(lengths))
 
-    def shorten(self, values: pa.Array) -> pa.Array:
-        if (pc.max(pc.binary_length(values)).as_py() or 0) <= _SAMPLED_CHARACTERS:
-            return values
-        return pc.utf8_slice_codeunits(values, 0, _SAMPLED_CHARACTERS)
-
     def profile(self, sample: pa.Array) -> pa.Array:
-        return _tokens(_first_bytes(sample, _IDF_BYTES // 4))[0]
+        return _as_arrow(_tokenized(_first_bytes(sample, _IDF_BYTES // 4)).flat_values)
 
     def _bags(self, found: tf.RaggedTensor) -> dict[str, tf.RaggedTensor]:
         from beam_pipeline.kinds import words

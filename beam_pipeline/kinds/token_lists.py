@@ -155,15 +155,16 @@ class Listed(Kind):
         is_printed = arrays.mask(pc.starts_with(text, "["))
         if is_printed.any():
             is_printed = arrays.mask(pc.match_substring_regex(text, PRINTED_LIST))
+        printed = cells.within_list_limit(arrays.blank(text, ~is_printed), ",", faults) if is_printed.any() else None
         if self.is_open("separator"):
             self._fault_other_separators(arrays.blank(text, is_printed), faults)
         items, lengths = arrays.unnest(pc.split_pattern(text, self.separator or SEPARATORS[0]))
         lists = arrays.nest(pc.utf8_trim_whitespace(items), lengths)
-        if not is_printed.any():
+        if printed is None:
             return lists
-        encoded = arrays.blank(text, ~is_printed).dictionary_encode()
-        printed = pa.array(map(_printed_items, encoded.dictionary.to_pylist()), lists.type)
-        return pc.if_else(is_printed, printed.take(encoded.indices), lists)
+        encoded = printed.dictionary_encode()
+        parsed = pa.array(map(_printed_items, encoded.dictionary.to_pylist()), lists.type)
+        return pc.if_else(is_printed, parsed.take(encoded.indices), lists)
 
     def _fault_other_separators(self, text: pa.Array, faults: Faults) -> None:
         for mark in SEPARATORS:

@@ -35,13 +35,16 @@ def predict(model_dir: files.PathLike, data: object, steps: Sequence[FunctionRef
     with tempfile.TemporaryDirectory() as folder:
         scoring, listing = plan_scoring(files.resolve(model_dir), data, Scratch(folder), steps)
         log = ReadLog()
-        table = pa.concat_tables(
-            [scoring.schema.empty_table(), *score(Task(tuple(map(Part, listing.files))), scoring, log)]
-        )
+        # Block by block, since joining the tables first would hold every score twice.
+        frames = [_as_frame(table) for table in score(Task(tuple(map(Part, listing.files))), scoring, log)]
     with placing_columns(scoring.layout.spec):
         log.check_found(scoring.layout.required)
-    frame = to_frame({name: arrays.whole(table[name]) for name in table.column_names})
+    frame = pd.concat(frames or [_as_frame(scoring.schema.empty_table())], ignore_index=True)
     return frame.set_axis(data.index) if isinstance(data, pd.DataFrame) and len(data) == len(frame) else frame
+
+
+def _as_frame(table: pa.Table) -> pd.DataFrame:
+    return to_frame({name: arrays.whole(table[name]) for name in table.column_names})
 
 
 @borrowing_process()

@@ -18,7 +18,7 @@ from beam_pipeline.frameworks import import_tensorflow
 from beam_pipeline.job import rejects
 from beam_pipeline.job.inputs import sources_of
 from beam_pipeline.job.layout import Layout
-from beam_pipeline.job.rows import TypedRows
+from beam_pipeline.job.rows import TypedRows, typed_blocks
 from beam_pipeline.job.settle import placing_columns, settle
 from beam_pipeline.job.tasks import Task
 from beam_pipeline.names import unused_name
@@ -30,6 +30,7 @@ from beam_pipeline.spec import Spec
 
 _TYPES = {"category": pa.string(), "set": pa.large_list(pa.string()), "boolean": pa.bool_(), "number": pa.float64()}
 _SCORE_TYPES = {"category": pa.float32(), "set": pa.large_list(pa.float32()), "boolean": pa.float32()}
+_SCORE_BYTES = 12
 _loading = threading.Lock()
 
 
@@ -42,6 +43,11 @@ class Scoring:
     layout: Layout
     with_places: bool = False
     """Whether to give each row's file and position."""
+
+    @property
+    def output_bytes(self) -> int:
+        """What a row's scores may take, written as text."""
+        return _SCORE_BYTES * sum(target.width for target in self.card.targets.values() if target.task == "set")
 
     @functools.cached_property
     def schema(self) -> pa.Schema:
@@ -82,8 +88,8 @@ def _model(folder: str, card: ModelCard) -> Any:
 def score(task: Task, scoring: Scoring, log: ReadLog) -> Iterator[pa.Table]:
     layout = scoring.layout
     with placing_columns(layout.spec):
-        for block in task.blocks(layout.reader, log):
-            rows = TypedRows(block, layout, task.files).finish()
+        for rows in typed_blocks(task.blocks(layout.reader, log), layout, task.files, scoring.output_bytes):
+            block = rows.block
             columns = [rows.stored[layout.text_column(name)][0] for name in dict.fromkeys(layout.spec.keep)]
             spread = arrays.spread(rows.good)
             columns += [own.take(spread) for own in _predict(rows, scoring)]
@@ -114,8 +120,9 @@ def _predict(rows: TypedRows, scoring: Scoring) -> list[pa.Array]:
     examples = records.serialized(
         {name: rows.stored[name] for name in scoring.card.served_columns}, np.flatnonzero(rows.good)
     )
-    starts = range(0, len(examples), scoring.card.batch_rows)
-    outputs = [serve(examples=tf.constant(examples[start : start + scoring.card.batch_rows])) for start in starts]
+    size = min(scoring.card.batch_rows, scoring.card.rows_for_outputs)
+    starts = range(0, len(examples), size)
+    outputs = [serve(examples=tf.constant(examples[start : start + size])) for start in starts]
     columns = []
     for name, target in scoring.card.targets.items():
         for key in [name, f"{name}_score"] if target.task in _SCORE_TYPES else [name]:

@@ -38,9 +38,12 @@ class Wanted:
     keeps_empty_rows: bool = False
     """Whether a row of text with nothing in its cells counts, as it must where each row is owed a prediction."""
 
-    def find(self, names: Sequence[str], file: object) -> dict[str, tuple[str, ...]]:
-        """Returns the path to each wanted column that may be in the file: its own column, then any nested fields."""
-        if len(names) > limits.COLUMNS:
+    def find(self, names: Sequence[str], file: object, may_be_many: bool = False) -> dict[str, tuple[str, ...]]:
+        """Returns the path to each wanted column that may be in the file: its own column, then any nested fields.
+
+        Names that were gathered from many records `may_be_many`, as long as they are not all to be read.
+        """
+        if len(names) > limits.COLUMNS and (self.others or not may_be_many):
             raise Error(f"{file} has {len(names):,} columns, and the limit is {limits.COLUMNS:,}.")
         try:
             return _find(self, tuple(names))

@@ -1,6 +1,7 @@
 """CSV and TSV. Every cell is read as text; the kinds decide what it means."""
 
 import dataclasses
+from collections.abc import Iterator
 
 import numpy as np
 import pyarrow as pa
@@ -22,12 +23,12 @@ class Delimited(TextSource):
         dialect = decide_dialect(file, self.options, self.wanted)
         return dataclasses.replace(dialect, keeps_empty_rows=self.wanted.keeps_empty_rows and bool(dialect.names))
 
-    def parse(self, rows: Rows, part: Part) -> pa.Table:
+    def parse(self, rows: Rows, part: Part) -> Iterator[pa.Table]:
         dialect: Dialect = part.plan
         blank, skipped = rows.blank(), dialect.skipped(rows)
         lines = rows.lines[:-1][~skipped] + part.first_line
         if not len(lines):
-            return block(pa.table({}), 0, 0)
+            return
         if not dialect.names:
             raise Error(f"{part.file} has no header among its first lines. Set source.skip_rows or source.columns.")
         dropped = blank.copy()
@@ -44,7 +45,7 @@ class Delimited(TextSource):
         for index, width in widths.items():
             reasons[parsed[index]] = f"the row has {width} cell{'s' * (width != 1)}, not {len(dialect.names)}"
         bad = {int(places[row]): (reason, rows.text(row)) for row, reason in reasons.items()}
-        return _mark_headers(block(cells, part.first_row, len(lines), lines, bad), names)
+        yield _mark_headers(block(cells, part.first_row, len(lines), lines, bad), names)
 
 
 def _cells(data: np.ndarray, dialect: Dialect, names: list[str]) -> tuple[pa.Table, dict[int, int]]:

@@ -17,7 +17,7 @@ from beam_pipeline.sources.columns import Wanted
 
 _TITLE = "the data"
 _GROUP_BYTES = 8 << 20
-_DEEPEST = 32
+_DEEPEST, _MOST_FIELDS = 32, 100
 _LISTS = list | tuple | set | frozenset | np.ndarray
 _NULLABLE = {pa.bool_(): pd.BooleanDtype(), pa.int64(): pd.Int64Dtype(), pa.uint64(): pd.UInt64Dtype()}
 
@@ -49,6 +49,8 @@ def from_objects(values: Sequence[Any], depth: int = 0) -> pa.Array:
     types = set(map(type, present))
     if types and depth < _DEEPEST and all(issubclass(kind, dict) for kind in types):
         keys = list(dict.fromkeys(key for value in present for key in value))
+        if len(keys) > _MOST_FIELDS and sum(map(len, present)) < len(keys) * len(present) / 2:
+            return _as_map(values, depth)
         fields = [
             from_objects([None if _is_null(value) else value.get(key) for value in values], depth + 1) for key in keys
         ]
@@ -63,6 +65,17 @@ def from_objects(values: Sequence[Any], depth: int = 0) -> pa.Array:
         except (pa.ArrowException, OverflowError):
             pass
     return pa.array(map(spelled, values), pa.string())
+
+
+def _as_map(dicts: Sequence[Any], depth: int) -> pa.Array:
+    """Converts dicts whose keys are data, such as user ids. A field for each key would take the square of the room."""
+    is_null = np.array(list(map(_is_null, dicts)))
+    present = [pairs for pairs, null in zip(dicts, is_null, strict=True) if not null]
+    lengths = np.zeros(len(dicts), int)
+    lengths[~is_null] = list(map(len, present))
+    keys = pa.array([str(key) for pairs in present for key in pairs], pa.string())
+    items = from_objects([item for pairs in present for item in pairs.values()], depth + 1)
+    return pa.MapArray.from_arrays(arrays.offsets_of(lengths).astype(np.int32), keys, items, mask=pa.array(is_null))
 
 
 def _items(lists: Sequence[Any], types: set[type], depth: int) -> pa.Array:
@@ -94,7 +107,7 @@ def to_frame(columns: Mapping[str, pa.Array]) -> pd.DataFrame:
 
 
 def _to_series(values: pa.Array) -> pd.Series:
-    series = values.to_pandas(types_mapper=_NULLABLE.get if values.null_count else None)
+    series = values.to_pandas(types_mapper=_NULLABLE.get if values.null_count else None, maps_as_pydicts="lossy")
     if arrays.is_list(values.type) and arrays.is_text(values.type.value_type):
         return pd.Series([None if tokens is None else tokens.tolist() for tokens in series], dtype=object)
     return series

@@ -59,7 +59,7 @@ def _head(file: File, options: SourceOptions) -> bytes:
                 head = head[: whole_lines(head)] if stream.read(1) else head
                 break
             if len(head) > limits.ROW_BYTES:
-                raise too_long(file, "line 1")
+                raise too_long(file, 1)
     check_utf8(head, file, 1)
     return head
 

@@ -1,21 +1,32 @@
-"""JSON Lines. Arrow parses a chunk; one that it cannot read exactly goes through Python's parser, line by line."""
+"""JSON Lines. Arrow parses the needed fields of a chunk, with the types that Python's parser finds in a few lines.
 
+Lines that Arrow cannot read exactly that way go through Python's parser, one by one.
+"""
+
+import contextlib
 import json
+import re
+from collections.abc import Iterator, Sequence
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.json
 
-from beam_pipeline import arrays
+from beam_pipeline import arrays, limits
 from beam_pipeline.errors import Error
 from beam_pipeline.sources.base import File, Part, block, open_part
+from beam_pipeline.sources.columns import descend, fold
 from beam_pipeline.sources.frames import from_objects
 from beam_pipeline.sources.lines import Rows
 from beam_pipeline.sources.text_files import Dialect, TextSource, bom_bytes
 
 # Arrow recurses into nested values, so a line with this many brackets, which may be nested too deep, is kept from it.
 _BRACKETS = 1000
+_PROBED_LINES, _PROBED_BYTES, _SLICE_LINES = 32, 256 << 10, 2048
+_SHORTEST_FIELD = len('"":0,')
+Record = dict[str, Any]
 
 
 class JsonLines(TextSource):
@@ -28,53 +39,106 @@ class JsonLines(TextSource):
             raise Error(f"{file} is one JSON array. Save it as JSON Lines, with one object on each line.")
         return Dialect(offset=bom_bytes(head))
 
-    def parse(self, rows: Rows, part: Part) -> pa.Table:
-        filled = np.flatnonzero(~rows.blank())
-        lines = rows.lines[filled] + part.first_line
-        if not len(filled):
-            return block(pa.table({}), 0, 0)
-        if (cells := self._parse_fast(rows, len(filled), part.file)) is not None:
-            return block(cells, part.first_row, len(filled), lines)
-        objects, bad = [], {}
-        for index, row in enumerate(filled.tolist()):
-            try:
-                objects.append(_object(rows.text(row)))
-            except (ValueError, RecursionError):
-                bad[index] = ("the line is not one JSON object", rows.text(row))
-        keys = list(dict.fromkeys(key for found in objects for key in found))
-        needed = {path[0] for path in self.wanted.find(keys, part.file).values()}
-        cells = pa.table({key: from_objects([found.get(key) for found in objects]) for key in keys if key in needed})
-        return block(cells, part.first_row, len(filled), lines, bad)
+    def parse(self, rows: Rows, part: Part) -> Iterator[pa.Table]:
+        is_filled = ~rows.blank()
+        texts = arrays.pack(rows.finished(), rows.offsets)
+        texts = texts if is_filled.all() else texts.filter(is_filled)
+        numbers = rows.lines[:-1][is_filled] + part.first_line
+        _check_width(texts, numbers, part.file)
+        if len(texts) > _SLICE_LINES and (cells := self._parse_with_arrow(texts, part.file)) is not None:
+            yield block(cells, part.first_row, len(texts), numbers)
+            return
+        # In slices, one odd line slows only its neighbours, and keys that differ from line to line stay few.
+        for start in range(0, len(texts), _SLICE_LINES):
+            some, bad = texts[start : start + _SLICE_LINES], dict[int, tuple[str | None, str]]()
+            if len(some) <= _PROBED_LINES or (cells := self._parse_with_arrow(some, part.file)) is None:
+                records, bad = _records(some)
+                cells = self._table(records, part.file)
+            yield block(cells, part.first_row + start, len(some), numbers[start : start + len(some)], bad)
 
-    def _parse_fast(self, rows: Rows, count: int, file: File) -> pa.Table | None:
-        data = rows.finished()
-        if not _suits_arrow(arrays.pack(data, rows.offsets)):
+    def _table(self, records: Sequence[Record], file: File) -> pa.Table:
+        """Returns the needed columns. Where one is absent, some others stay as nulls, for an error to suggest from."""
+        keys = list(dict.fromkeys(key for record in records for key in record))
+        paths = self.wanted.find(keys, file, may_be_many=True)
+        needed = {path[0] for path in paths.values()}
+        others = keys[:_SLICE_LINES] if not paths.keys() >= {*self.wanted.names} else []
+        columns = {key: from_objects([record.get(key) for record in records]) for key in keys if key in needed}
+        return pa.table(dict.fromkeys(others, pa.nulls(len(records))) | columns)
+
+    def _parse_with_arrow(self, texts: pa.Array, file: File) -> pa.Table | None:
+        if not _suits_arrow(texts) or (probe := self._probe(texts, file)) is None:
             return None
+        needs: dict[str, list[Sequence[str]]] = {}
+        for column, *steps in self.wanted.find(probe.column_names, file).values():
+            needs.setdefault(column, []).append(steps)
+        data = pa.py_buffer(arrays.unpack(texts)[0])
+        # A column of whole numbers in the probe may have fractions further on.
+        for integer in (pa.int64(), pa.float64()):
+            schema = pa.schema({name: _to_parse(probe[name].type, paths, integer) for name, paths in needs.items()})
+            with contextlib.suppress(pa.ArrowException):
+                table = pyarrow.json.read_json(
+                    pa.BufferReader(data),
+                    pyarrow.json.ReadOptions(use_threads=False, block_size=len(data) + 1),
+                    pyarrow.json.ParseOptions(
+                        schema, unexpected_field_behavior="error" if self.wanted.others else "ignore"
+                    ),
+                )
+                table.validate()
+                if len(table) != len(texts) or any(_is_rounded(arrays.whole(cells)) for cells in table.columns):
+                    return None
+                others = {name: pa.nulls(len(table)) for name in probe.column_names if name not in needs}
+                return pa.table(others | dict(zip(table.column_names, table.columns, strict=True)))
+        return None
+
+    def _probe(self, texts: pa.Array, file: File) -> pa.Table | None:
+        """Parses a few lines that show the type of every needed field, or returns None where they may not."""
+        count = int(np.clip(_PROBED_BYTES * len(texts) // texts.nbytes, 2, _PROBED_LINES))
+        records = _records(texts.take(np.linspace(0, len(texts) - 1, count).astype(int)))[0]
+        unseen = self._unseen(probe := self._table(records, file), file)
+        for name in unseen:
+            if not re.fullmatch(r"[\w.-]+", name, re.ASCII):  # JSON has many ways to write any other name.
+                return None
+            key = re.escape(name.rpartition(".")[2])
+            having = texts.filter(pc.match_substring_regex(texts, rf'(?i){key}\s*"\s*:\s*(?:[^n\s\[]|\[\s*[^\]\s])'))
+            if len(having):
+                records += _records(having[:_PROBED_LINES])[0]
+                if name in self._unseen(probe := self._table(records, file), file):
+                    return None
+        return probe
+
+    def _unseen(self, probe: pa.Table, file: File) -> list[str]:
+        """Returns the wanted names of which the probe holds no value."""
+        found = {
+            name: descend(arrays.whole(probe[column]), steps)
+            for name, (column, *steps) in self.wanted.find(probe.column_names, file).items()
+        }
+        return [name for name in self.wanted.names if (cells := found.get(name)) is None or _is_untyped(cells.type)]
+
+
+def _check_width(texts: pa.Array, numbers: np.ndarray, file: File) -> None:
+    is_long = arrays.numpy(pc.binary_length(texts)) > _SHORTEST_FIELD * limits.COLUMNS
+    for row in np.flatnonzero(is_long).tolist():
+        if texts[row].as_py().count(b":") > limits.COLUMNS:
+            for record in _records(texts[row : row + 1])[0]:
+                if len(record) > limits.COLUMNS:
+                    raise Error(
+                        f"{file}, line {numbers[row]} has {len(record):,} columns, and the limit is {limits.COLUMNS:,}."
+                    )
+
+
+def _records(texts: pa.Array) -> tuple[list[Record], dict[int, tuple[str | None, str]]]:
+    """Returns the objects and, by its place, the reason and text of each line that is not one."""
+    records, bad = [], dict[int, tuple[str | None, str]]()
+    for index, encoded in enumerate(texts.to_pylist()):
+        text = encoded.decode().rstrip("\r\n")
         try:
-            table = _read(data, None)
-            needed = {path[0] for path in self.wanted.find(table.column_names, file).values()}
-            # Arrow takes text that looks like a date for one, and would give it back spelled another way.
-            fields = [field.with_type(_undated(field.type)) for field in table.schema if field.name in needed]
-            if any(field.type != table.schema.field(field.name).type for field in fields):
-                table = _read(data, pa.schema(fields))
-            table.validate()
-        except pa.ArrowException:
-            return None
-        is_exact = len(table) == count and not any(_is_rounded(arrays.whole(table[field.name])) for field in fields)
-        return table if is_exact else None
+            records.append(_record(text))
+        except (ValueError, RecursionError):
+            bad[index] = ("the line is not one JSON object", text)
+    return records, bad
 
 
-def _suits_arrow(lines: pa.Array) -> bool:
-    """Tells whether every line looks like one object of ordinary depth."""
-    if not pc.all(pc.match_substring_regex(lines, r"^\s*(\{|$)")).as_py():
-        return False
-    long = lines.filter(pc.greater(pc.binary_length(lines), _BRACKETS))
-    data, offsets = arrays.unpack(long)
-    opening = np.flatnonzero(data | 32 == ord("{"))  # The bit makes "[" a "{".
-    return bool(np.diff(np.searchsorted(opening, offsets)).max(initial=0) < _BRACKETS)
-
-
-def _object(text: str) -> dict[str, object]:
+def _record(text: str) -> Record:
     found = json.loads(text)
     if not isinstance(found, dict):
         raise ValueError
@@ -83,21 +147,33 @@ def _object(text: str) -> dict[str, object]:
     return found
 
 
-def _read(data: np.ndarray, schema: pa.Schema | None) -> pa.Table:
-    others = "infer" if schema is None else "ignore"
-    return pyarrow.json.read_json(
-        pa.BufferReader(pa.py_buffer(data)),
-        pyarrow.json.ReadOptions(use_threads=False, block_size=len(data) + 1),
-        pyarrow.json.ParseOptions(explicit_schema=schema, unexpected_field_behavior=others),
-    )
+def _suits_arrow(lines: pa.Array) -> bool:
+    """Tells whether every line looks like one object of ordinary depth."""
+    if not pc.all(pc.match_substring_regex(lines, r"^\s*\{")).as_py():
+        return False
+    long = lines.filter(pc.greater(pc.binary_length(lines), _BRACKETS))
+    data, offsets = arrays.unpack(long)
+    opening = np.flatnonzero(data | 32 == ord("{"))  # The bit makes "[" a "{".
+    return bool(np.diff(np.searchsorted(opening, offsets)).max(initial=0) < _BRACKETS)
 
 
-def _undated(kind: pa.DataType) -> pa.DataType:
-    if pa.types.is_list(kind):
-        return pa.list_(_undated(kind.value_type))
-    if pa.types.is_struct(kind):
-        return pa.struct([field.with_type(_undated(field.type)) for field in kind])
-    return pa.string() if pa.types.is_timestamp(kind) else kind
+def _is_untyped(kind: pa.DataType) -> bool:
+    return _is_untyped(kind.value_type) if arrays.is_list(kind) else bool(pa.types.is_null(kind))
+
+
+def _to_parse(kind: pa.DataType, paths: Sequence[Sequence[str]], integer: pa.DataType) -> pa.DataType:
+    """Returns the type for Arrow's parser: with only the nested fields on the paths, or all below a path's end."""
+    if arrays.is_list(kind):
+        return pa.list_(_to_parse(kind.value_type, paths, integer))
+    if not pa.types.is_struct(kind):
+        return integer if pa.types.is_integer(kind) else kind
+    fields = {}
+    for field in kind:
+        steps = fold(field.name).split(".")
+        below = [path[len(steps) :] for path in paths if not path or list(map(fold, path[: len(steps)])) == steps]
+        if below:
+            fields[field.name] = _to_parse(field.type, below, integer)
+    return pa.struct(fields)
 
 
 def _is_rounded(values: pa.Array) -> bool:

@@ -1,49 +1,128 @@
-"""Parquet, by row group, reading only the columns that are needed."""
+"""Parquet, by row group, reading only the columns and nested fields that are needed."""
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.parquet
 
-from beam_pipeline import files
+from beam_pipeline import arrays, files, limits
 from beam_pipeline.errors import Error
+from beam_pipeline.sources import sizes
 from beam_pipeline.sources.base import File, Part, Source, block
 
 _MOST_ROWS = 1 << 16
-_LEAST_CELL_BYTES = 6
+_LEAST_VALUE_BYTES = 6
+_LONG_ENTRY_BYTES = 256
 
 
 class Parquet(Source):
     def survey(self, stretch: Part) -> list[Part]:
-        with _open(stretch.file) as parquet:
-            counts = [parquet.metadata.row_group(group).num_rows for group in range(parquet.num_row_groups)]
-        parts, row, size, total = [], 0, stretch.file.size, sum(counts)
-        for group, count in enumerate(counts):
-            if count:
-                start, end = row * size // total, (row + count) * size // total
-                parts.append(Part(stretch.file, start, end, row, plan=[group]))
-            row += count
+        with _open(stretch.file) as opened:
+            metadata = pyarrow.parquet.read_metadata(opened)
+        parts, row, size, total = [], 0, stretch.file.size, metadata.num_rows
+        for group in range(metadata.num_row_groups):
+            if count := metadata.row_group(group).num_rows:
+                parts.append(Part(stretch.file, row * size // total, (row + count) * size // total, row, plan=[group]))
+                row += count
         return parts
 
     def read(self, part: Part) -> Iterator[pa.Table]:
-        with _open(part.file) as parquet:
-            names = self.wanted.to_read(parquet.schema_arrow.names, part.file)
-            if not parquet.metadata.num_rows:
-                return
-            group = parquet.metadata.row_group(part.plan[0] if part.plan else 0)
-            row_bytes = max(group.total_byte_size // max(1, group.num_rows), _LEAST_CELL_BYTES * len(names), 1)
-            count, row = min(_MOST_ROWS, max(1, self.block_bytes // row_bytes)), part.first_row
-            for batch in parquet.iter_batches(count, part.plan, names, use_threads=False):
-                batch.validate(full=True)
-                yield block(pa.Table.from_batches([batch]), row, len(batch))
-                row += len(batch)
+        with _open(part.file) as opened:
+            parquet, row = pyarrow.parquet.ParquetFile(opened), part.first_row
+            selection = self._selection(parquet.schema_arrow, part.file)
+            for group in part.plan or range(parquet.num_row_groups):
+                for batch in self._batches(opened, parquet.metadata, group, selection):
+                    batch.validate(full=True)
+                    for table in self._decoded(pa.Table.from_batches([batch]), part.file, row):
+                        yield block(table, row, len(table))
+                        row += len(table)
+
+    def _selection(self, schema: pa.Schema, file: File) -> list[str]:
+        """Returns the dotted paths of what is needed: whole columns, or fields inside them."""
+        self.wanted.to_read(schema.names, file)
+        paths = set()
+        for column, *steps in self.wanted.find(schema.names, file).values():
+            path, kind = [column], schema.field(column).type
+            while steps and pa.types.is_struct(kind) and steps[0] in kind.names:
+                path.append(steps.pop(0))
+                kind = kind.field(path[-1]).type
+            paths.add(tuple(path))
+        outermost = [path for path in paths if not any(path[:count] in paths for count in range(1, len(path)))]
+        return [".".join(path) for path in sorted(outermost, key=lambda path: (schema.get_field_index(path[0]), path))]
+
+    def _batches(
+        self, opened: pa.NativeFile, metadata: pyarrow.parquet.FileMetaData, group: int, selection: Sequence[str]
+    ) -> Iterator[pa.RecordBatch]:
+        """A file's sizes are those of encoded values, so long texts that it repeats are left in their dictionary."""
+
+        def batches(count: int, columns: Sequence[str], encoded: Sequence[str]) -> Iterator[pa.RecordBatch]:
+            parquet = pyarrow.parquet.ParquetFile(
+                opened, metadata=metadata, read_dictionary=encoded, buffer_size=1 << 20, page_checksum_verification=True
+            )
+            return iter(parquet.iter_batches(count, [group], columns, use_threads=False))
+
+        row_group, selected = metadata.row_group(group), set(selection)
+        if not row_group.num_rows:
+            return iter(())
+        chunks = [row_group.column(index) for index in range(row_group.num_columns)]
+        chunks = [chunk for chunk in chunks if not selected.isdisjoint(_prefixes(chunk.path_in_schema))]
+        size = sum(max(chunk.total_uncompressed_size, _LEAST_VALUE_BYTES * chunk.num_values) for chunk in chunks)
+        count = min(_MOST_ROWS, max(1, self.block_bytes * row_group.num_rows // max(1, size)))
+        texts = [chunk for chunk in chunks if chunk.physical_type == "BYTE_ARRAY" and chunk.has_dictionary_page]
+        encoded = [chunk.path_in_schema for chunk in texts if chunk.total_uncompressed_size > _LONG_ENTRY_BYTES]
+        if encoded and count * size > self.block_bytes:
+            # One row brings each whole dictionary with it. Those of short texts are faster to read decoded.
+            first = next(batches(1, encoded, encoded))
+            short = {name for name in first.schema.names if _has_short_entries(first[name])}
+            encoded = [path for path in encoded if path not in short]
+        return batches(count, selection, encoded)
+
+    def _decoded(self, table: pa.Table, file: File, first_row: int) -> Iterator[pa.Table]:
+        """Yields the rows without dictionaries, in tables of about a block's size."""
+        schema = pa.schema(field.with_type(_without_dictionaries(field.type)) for field in table.schema)
+        if schema == table.schema and table.get_total_buffer_size() <= 2 * self.block_bytes:
+            yield table
+            return
+        row_bytes = sizes.row_bytes(table)
+        if row_bytes.max() > limits.ROW_BYTES:
+            is_over = sizes.row_bytes(table, over_limit=False) > limits.ROW_BYTES
+            if is_over.any():
+                raise Error(
+                    f"{file}, row {first_row + is_over.argmax() + 1} is over {limits.ROW_BYTES >> 20} MiB, the limit."
+                )
+        for rows in sizes.cuts(row_bytes, 2 * self.block_bytes):
+            yield table.take(np.arange(rows.start, rows.stop)).cast(schema)
+
+
+def _prefixes(path: str) -> list[str]:
+    steps = path.split(".")
+    return [".".join(steps[:count]) for count in range(1, len(steps) + 1)]
+
+
+def _has_short_entries(cells: pa.Array) -> bool:
+    if not pa.types.is_dictionary(cells.type) or not len(cells.dictionary):
+        return False
+    return bool(sizes.cell_bytes(cells.dictionary).max() <= _LONG_ENTRY_BYTES)
+
+
+def _without_dictionaries(kind: pa.DataType) -> pa.DataType:
+    if pa.types.is_dictionary(kind):
+        return kind.value_type
+    if pa.types.is_map(kind):
+        return pa.map_(_without_dictionaries(kind.key_type), _without_dictionaries(kind.item_type))
+    if pa.types.is_struct(kind):
+        return pa.struct([field.with_type(_without_dictionaries(field.type)) for field in kind])
+    if arrays.is_list(kind) and (items := _without_dictionaries(kind.value_type)) != kind.value_type:
+        return pa.large_list(items)
+    return kind
 
 
 @contextlib.contextmanager
-def _open(file: File) -> Iterator[pyarrow.parquet.ParquetFile]:
+def _open(file: File) -> Iterator[pa.NativeFile]:
     try:
         with files.open_input(file.path) as opened:
-            yield pyarrow.parquet.ParquetFile(opened, buffer_size=1 << 20, page_checksum_verification=True)
+            yield opened
     except (OSError, pa.ArrowException) as error:
         raise Error(f"{file} cannot be read as Parquet; it may be damaged or cut short: {error}") from None

@@ -105,9 +105,9 @@ class Reader:
             for table in filter(len, source.read(part)):
                 end_row += len(table)
                 table = self._pick(table, file, source, log)
-                table = explode(table, source.wraps_values) if self.options.explode else table
-                log.rows += len(table)
-                yield table
+                for rows in explode(table, source.wraps_values, self.block_bytes) if self.options.explode else [table]:
+                    log.rows += len(rows)
+                    yield rows
         if part.end is not None:
             log.spans.append(Span(str(file), part.first_row, part.start, end_row, part.end, part.end == file.size))
 

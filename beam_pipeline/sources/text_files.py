@@ -54,11 +54,9 @@ class _Survey(NamedTuple):
     readings: tuple[_Reading, ...]
 
 
-def too_long(file: File, where: str) -> Error:
-    return Error(
-        f"{file}, {where}: a row is longer than {limits.ROW_BYTES >> 20} MiB, the limit. "
-        f"A quote may have been left open. {QUOTE_ADVICE}"
-    )
+def too_long(file: File, line: int) -> Error:
+    advice = f" A quote may have been left open. {QUOTE_ADVICE}" if file.format == "csv" else ""
+    return Error(f"{file}, line {line}: a row is longer than {limits.ROW_BYTES >> 20} MiB, the limit.{advice}")
 
 
 def check_utf8(data: bytes, file: File, first_line: int) -> None:
@@ -81,8 +79,8 @@ class TextSource(Source):
     def dialect(self, file: File) -> Dialect: ...
 
     @abc.abstractmethod
-    def parse(self, rows: Rows, part: Part) -> pa.Table:
-        """Makes a block of rows, the first of which is at the part's first row and line."""
+    def parse(self, rows: Rows, part: Part) -> Iterator[pa.Table]:
+        """Makes blocks of rows, the first of which is at the part's first row and line."""
 
     def decide(self, part: Part) -> tuple[Part, dict[str, object]]:
         if part.plan is None:
@@ -106,16 +104,17 @@ class TextSource(Source):
                 lines = data if finished else data[: whole_lines(data)]
                 check_utf8(lines, part.file, part.first_line)
                 rows = Rows(lines, part.plan.syntax)
-                table = self.parse(rows, part)
-                part = dataclasses.replace(
-                    part, first_row=part.first_row + len(table), first_line=part.first_line + int(rows.lines[-1])
-                )
                 rest = data[rows.offsets[-1] :]
-                if max(len(rest), np.diff(rows.offsets).max(initial=0)) > limits.ROW_BYTES:
-                    raise too_long(part.file, f"line {part.first_line}")
+                is_long = np.append(np.diff(rows.offsets), len(rest)) > limits.ROW_BYTES
+                if is_long.any():
+                    raise too_long(part.file, part.first_line + int(rows.lines[is_long.argmax()]))
+                first_row = part.first_row
+                for table in self.parse(rows, part):
+                    first_row += len(table)
+                    yield table
+                part = dataclasses.replace(part, first_row=first_row, first_line=part.first_line + int(rows.lines[-1]))
                 if finished and rest:
                     raise Error(f"{part.file}, line {part.first_line}: a quote opens and never closes. {QUOTE_ADVICE}")
-                yield table
 
     def ranges(self, file: File) -> list[Part]:
         if self.options.encoding != "utf-8" or not can_be_cut(file):
@@ -169,4 +168,14 @@ def _next_line(opened: pa.NativeFile, position: int, file: File) -> int:
             return start + end.end()
         if start + len(data) >= file.size:
             return file.size
-    raise too_long(file, f"byte {position:,}")
+    raise too_long(file, _line_at(opened, position))
+
+
+def _line_at(opened: pa.NativeFile, position: int) -> int:
+    """Counts the lines from the start of the file, which is worth it only for an error."""
+    line = 1
+    for start in range(0, position, _SURVEY_BYTES):
+        size = min(_SURVEY_BYTES, position - start)
+        data = opened.read_at(size + 1, start)
+        line += data.count(b"\n", 0, size) + data.count(b"\r", 0, size) - data.count(b"\r\n")
+    return line

@@ -11,6 +11,7 @@ from beam_pipeline.errors import Error
 from beam_pipeline.sources.base import File, Part, Source, block, can_be_cut, open_part
 
 _LENGTH = struct.Struct("<Q")
+_DECODED_AT_ONCE = 4096
 _FEATURE_LISTS = "\x01feature_lists"  # No feature has this name.
 
 
@@ -30,7 +31,9 @@ class TFRecord(Source):
 
     def read(self, part: Part) -> Iterator[pa.Table]:
         for payloads, row in verified_payloads(part, self.block_bytes):
-            yield from _decode(payloads, row)
+            # The decoder makes a column of every feature that any record has, so memory goes with the square of this.
+            for start in range(0, len(payloads), _DECODED_AT_ONCE):
+                yield from _decode(payloads[start : start + _DECODED_AT_ONCE], row + start)
 
 
 def verified_payloads(part: Part, block_bytes: int) -> Iterator[tuple[list[bytes], int]]:
