@@ -1,1 +1,1 @@
-"""The Beam jobs that prepare and score data, and the description of the folders that they write."""
+"""The Beam jobs that prepare and score data. Each folder imports only those before it in docs/architecture.md."""

@@ -1,6 +1,7 @@
 """`python -m beam_pipeline` is `recordmill prepare`."""
 
-from beam_pipeline import cli, console
+from beam_pipeline.prepare import command
+from recordmill_core import console
 
 if __name__ == "__main__":
-    console.run(cli.prepare)
+    console.run(command.prepare)

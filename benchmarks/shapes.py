@@ -20,9 +20,9 @@ import pyarrow.parquet
 from timing import fresh, header, prepare, python, row
 
 import recordmill
-from beam_pipeline import arrays, records
-from beam_pipeline.folder.manifest import Storage
 from beam_pipeline.sources.frames import from_series
+from recordmill_core import arrays, records
+from recordmill_core.storage import Storage
 
 rng = np.random.default_rng(1)
 WORDS = np.array(["".join(rng.choice(list("etaoinshrdlué"), rng.integers(2, 9))) for _ in range(30_000)], object)

@@ -10,12 +10,12 @@ from timing import WORK, fresh, header, prepare, python, row, workload
 
 
 def ours(folder: str) -> tuple[float, float]:
-    from beam_pipeline.folder.training import Training
-    from trainer.checkpoints import Checkpoint, State
-    from trainer.data import Data
-    from trainer.fitting import Fitter
-    from trainer.stepper import Stepper
-    from trainer.strategies import connect
+    from recordmill_core.folder.training import Training
+    from trainer.input.folders import Data
+    from trainer.loop.checkpoints import Checkpoint, State
+    from trainer.loop.fitting import Fitter
+    from trainer.loop.stepper import Stepper
+    from trainer.loop.strategies import connect
 
     calls, run, average = [], Stepper.run, Stepper.average
 
@@ -39,10 +39,10 @@ def stock(folder: str) -> tuple[float, float]:
     import keras
 
     import recordmill
-    from beam_pipeline.folder.training import Training
-    from trainer.data import Data
-    from trainer.model import build
-    from trainer.schedule import Schedule
+    from recordmill_core.folder.training import Training
+    from trainer.input.folders import Data
+    from trainer.loop.schedule import Schedule
+    from trainer.model.network import build
 
     data, ends = Data(folder), []
     size, model = Schedule.of(Training(), data, 1).batch_size, build(data, Training()).whole

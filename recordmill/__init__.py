@@ -6,28 +6,28 @@ Each name is imported when it is first used, so importing this package costs not
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from beam_pipeline.errors import Error
+from recordmill_core.errors import Error
 
 if TYPE_CHECKING:
-    from beam_pipeline.job.from_beam import Prepare
-    from beam_pipeline.job.prepare import prepare
-    from beam_pipeline.predict.job import predict
+    from beam_pipeline.predict.launch import predict
+    from beam_pipeline.prepare.from_beam import Prepare
+    from beam_pipeline.prepare.launch import prepare
     from recordmill.draft import infer
     from recordmill.reading import read
-    from trainer.input import load
-    from trainer.python_map import python_map
+    from trainer.input.datasets import load
+    from trainer.input.python_map import python_map
     from trainer.train import train
 
 __all__ = ["Error", "Prepare", "infer", "load", "predict", "prepare", "python_map", "read", "train"]
 
 _HOMES = {
-    "Prepare": "beam_pipeline.job.from_beam",
-    "prepare": "beam_pipeline.job.prepare",
-    "predict": "beam_pipeline.predict.job",
+    "Prepare": "beam_pipeline.prepare.from_beam",
+    "prepare": "beam_pipeline.prepare.launch",
+    "predict": "beam_pipeline.predict.launch",
     "infer": "recordmill.draft",
     "read": "recordmill.reading",
-    "load": "trainer.input",
-    "python_map": "trainer.python_map",
+    "load": "trainer.input.datasets",
+    "python_map": "trainer.input.python_map",
     "train": "trainer.train",
 }
 
@@ -36,7 +36,7 @@ def __getattr__(name: str) -> Any:
     if name not in _HOMES:
         raise AttributeError(f"module 'recordmill' has no attribute {name!r}")
     if name in ("load", "python_map"):
-        importlib.import_module("beam_pipeline.frameworks").import_tensorflow()
+        importlib.import_module("recordmill_core.process").import_tensorflow()
     return getattr(importlib.import_module(_HOMES[name]), name)
 
 

@@ -6,9 +6,9 @@ from typing import Any, NoReturn
 
 import click
 
-from beam_pipeline import cli as pipeline
-from beam_pipeline import console
-from beam_pipeline.errors import Error
+from beam_pipeline.prepare import command as pipeline
+from recordmill_core import console
+from recordmill_core.errors import Error
 from trainer import task
 
 
@@ -43,7 +43,7 @@ def run(spec: str, out: str, overwrite: bool, **options: Any) -> None:
 
 def _can_resume(spec: str, data: str, model: str, overwrite: bool, preparing: dict[str, Any]) -> bool:
     """Tells whether an earlier `run` of the same thing was stopped after it had prepared the data."""
-    from beam_pipeline.job.prepare import is_prepared
+    from beam_pipeline.prepare.launch import is_prepared
     from trainer.train import has_unfinished_run
 
     if overwrite and not has_unfinished_run(model):
@@ -59,8 +59,8 @@ def _can_resume(spec: str, data: str, model: str, overwrite: bool, preparing: di
 @pipeline.overwrite
 def init(data: str, labels: tuple[str, ...], out: str, encoding: str | None, overwrite: bool) -> None:
     """Draft a commented spec from a sample of DATA."""
-    from beam_pipeline import files
     from recordmill.draft import draft
+    from recordmill_core import files
 
     path = files.resolve(out)
     if out != "-" and files.is_file(path) and not overwrite:
@@ -90,7 +90,7 @@ def show(folder: str, split: str, count: int) -> None:
 @recordmill.command()
 def schema() -> None:
     """Print the spec's JSON Schema, for an editor."""
-    from beam_pipeline.spec import Spec
+    from beam_pipeline.spec.spec import Spec
 
     click.echo(json.dumps(Spec.model_json_schema(), indent=1))
 

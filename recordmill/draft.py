@@ -13,13 +13,10 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from beam_pipeline import arrays, files
-from beam_pipeline.errors import Error, suggest
-from beam_pipeline.job.inputs import paths_in
-from beam_pipeline.job.settle import joined, read_sample
-from beam_pipeline.kinds import numerals
 from beam_pipeline.kinds.base import Hints
-from beam_pipeline.options import check
+from beam_pipeline.parsing import numerals
+from beam_pipeline.rows.inference import joined, read_sample
+from beam_pipeline.rows.inputs import paths_in
 from beam_pipeline.sources import frames
 from beam_pipeline.sources.base import FAULT, ORIGIN, File
 from beam_pipeline.sources.columns import Wanted, descend, leaves
@@ -27,6 +24,9 @@ from beam_pipeline.sources.listing import list_files
 from beam_pipeline.sources.options import SourceOptions
 from beam_pipeline.sources.reader import Reader, ReadLog
 from recordmill.guess import Guess, Guesser, gives_away
+from recordmill_core import arrays, files
+from recordmill_core.errors import Error, suggest
+from recordmill_core.options import check
 
 _BARE = re.compile(r"[A-Za-z_][\w./-]*( [\w./-]+)*", re.ASCII)
 _YAML_WORDS = {"y", "n", "yes", "no", "on", "off", "true", "false", "null"}

@@ -9,14 +9,15 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from beam_pipeline import arrays
-from beam_pipeline.errors import Error
-from beam_pipeline.kinds import FEATURES, cells, numerals
+from beam_pipeline.kinds import FEATURES
 from beam_pipeline.kinds.base import Hints
-from beam_pipeline.kinds.cells import Faults
 from beam_pipeline.kinds.image import Image
 from beam_pipeline.kinds.measures import Counts
 from beam_pipeline.kinds.token_lists import PRINTED_LIST, SEPARATORS
+from beam_pipeline.parsing import cells, numerals
+from beam_pipeline.parsing.faults import Faults
+from recordmill_core import arrays
+from recordmill_core.errors import Error
 
 _MARKER = re.compile(r"[?*.\-–—_#]+|(?i:unknown|missing|n\.a\.|not available|nil|#value!|#div/0!)")
 _SENTINELS = (-999, -9999, -99999)

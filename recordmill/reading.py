@@ -5,10 +5,10 @@ import concurrent.futures
 import pandas as pd
 import pyarrow as pa
 
-from beam_pipeline import files
-from beam_pipeline.folder.manifest import Manifest
-from beam_pipeline.job import stored
+from beam_pipeline.rows import stored
 from beam_pipeline.sources.frames import to_frame
+from recordmill_core import files
+from recordmill_core.folder.manifest import Manifest
 
 
 def read(out: files.PathLike, split: str = "train") -> pd.DataFrame:

@@ -8,23 +8,14 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from beam_pipeline import console, files
-from beam_pipeline.cli import echo_rows
-from beam_pipeline.errors import listed
-from beam_pipeline.folder import vocabulary
-from beam_pipeline.folder.manifest import (
-    FIRST_ID,
-    METRICS,
-    MISSING_ID,
-    SAVED_MODEL,
-    SIGNATURE,
-    UNKNOWN_ID,
-    Manifest,
-    ModelCard,
-    Tensor,
-)
-from beam_pipeline.frameworks import import_tensorflow
-from beam_pipeline.job import stored
+from beam_pipeline.prepare.command import echo_rows
+from beam_pipeline.rows import stored
+from recordmill_core import console, files
+from recordmill_core.errors import listed
+from recordmill_core.folder import vocabulary
+from recordmill_core.folder.manifest import METRICS, SAVED_MODEL, SIGNATURE, Manifest, ModelCard
+from recordmill_core.folder.tensors import FIRST_ID, MISSING_ID, UNKNOWN_ID, Tensor
+from recordmill_core.process import import_tensorflow
 from trainer.task import echo_metrics
 
 _CELL, _FIELDS, _ITEMS = 60, 60, 12
@@ -81,7 +72,7 @@ def _described(tensor: Tensor) -> str:
 
 def _show_rows(folder: str, manifest: Manifest, split: str, before: list[dict[str, Any]], names: Sequence[str]) -> None:
     import_tensorflow()
-    from trainer.input import load
+    from trainer.input.datasets import load
 
     features, labels = next(load(folder, split, len(before), shuffle=False, augment={}).as_numpy_iterator())
     tokens = {

@@ -9,14 +9,14 @@ import pytest
 from sample_data import png
 
 import recordmill
-from beam_pipeline.folder.code import Code
-from beam_pipeline.job.rejects import rejects_of, stop_if_sample_misled
-from beam_pipeline.job.rows import TypedRows
-from beam_pipeline.job.settle import placing_columns, settle
+from beam_pipeline.rows.inference import placing_columns, settle
+from beam_pipeline.rows.rejects import rejects_of, stop_if_sample_misled
+from beam_pipeline.rows.typed import TypedRows
 from beam_pipeline.sources.base import Part
 from beam_pipeline.sources.listing import list_files
 from beam_pipeline.sources.reader import ReadLog
-from beam_pipeline.spec import Spec
+from beam_pipeline.spec.spec import Spec
+from recordmill_core.folder.code import Code
 
 ROOT = Path(__file__).parents[1]
 DATA = ROOT.parent / "shared" / "data"

@@ -11,15 +11,15 @@ import pytest
 from helpers import ALL_TRAIN, fails, invoke, write
 
 import recordmill
-from beam_pipeline.folder import graph
-from beam_pipeline.job import tasks
+from beam_pipeline.sources import tasks
 from beam_pipeline.sources.base import ROW, Part
 from beam_pipeline.sources.columns import Wanted
 from beam_pipeline.sources.listing import list_files
 from beam_pipeline.sources.options import SourceOptions
 from beam_pipeline.sources.reader import Reader, ReadLog
-from trainer.data import Data
-from trainer.records import Selection, read_records
+from recordmill_core.folder import graph
+from trainer.input.folders import Data
+from trainer.input.records import Selection, read_records
 
 SPEC = {"features": {"x": "number"}, "labels": {"y": "category"}}
 
@@ -49,7 +49,7 @@ def test_tasks_that_share_a_name_or_go_missing_stop_either_job(plain_model, with
     batched = tasks.batched
     for name, fault in [("Task.name", "same"), ("batched", lambda parts, size: list(batched(parts, size))[1:])]:
         with monkeypatch.context() as patch:
-            patch.setattr(f"beam_pipeline.job.tasks.{name}", fault)
+            patch.setattr(f"beam_pipeline.sources.tasks.{name}", fault)
             with fails("a fault in recordmill"):
                 invoke("predict", plain_model, with_empty_groups, "--out", tmp_path / "out.parquet")
             with fails("a fault in recordmill"):

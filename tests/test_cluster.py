@@ -68,7 +68,7 @@ def test_dataflow_gets_the_project_and_a_graph_that_does_not_grow(service, tmp_p
         assert not list((folder / "out").rglob("*.tfrecord"))
     assert (len(jobs), shuffles[0]) == (2, shuffles[1]) and shuffles[0] > 0
     with zipfile.ZipFile(next((folder / "staging").rglob("recordmill-*.whl"))) as wheel:
-        assert {"beam_pipeline/job/mill.py", "beam_pipeline/job/report.html"} < set(wheel.namelist())
+        assert {"recordmill_core/files.py", "beam_pipeline/prepare/report.html"} < set(wheel.namelist())
         metadata = wheel.read(next(name for name in wheel.namelist() if name.endswith("METADATA"))).decode()
     assert f"Requires-Dist: numpy=={np.__version__}\n" in metadata
 
@@ -102,7 +102,7 @@ def test_the_launcher_writes_a_job_file_and_exits(service, tmp_path):
     ],
 )
 def test_cloud_flags_are_checked_before_anything_is_reached(out, flags, words, monkeypatch):
-    monkeypatch.setattr("beam_pipeline.files._file_system", None)
+    monkeypatch.setattr("recordmill_core.files._file_system", None)
     with fails(*words):
         recordmill.prepare({"source": "a.csv", "features": {"x": "number"}}, out, beam_args=flags)
 
@@ -166,7 +166,7 @@ def test_a_portable_runner_with_worker_processes_gives_the_local_result(tmp_path
 JOB_SERVER = """
 import os, sys
 from apache_beam.runners.portability.local_job_service import LocalJobServicer
-from beam_pipeline.job.runners import _private_workers
+from beam_pipeline.runner.pipelines import _private_workers
 with _private_workers():
     print(LocalJobServicer().start_grpc_server(int(sys.argv[1])), flush=True)
     sys.stdin.read()

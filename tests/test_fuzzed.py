@@ -7,14 +7,14 @@ from pathlib import Path
 import pyarrow as pa
 import pytest
 
-from beam_pipeline import arrays
-from beam_pipeline.errors import Error
 from beam_pipeline.kinds import FEATURES
 from beam_pipeline.kinds.base import Hints
 from beam_pipeline.sources.base import FAULT, LINE, ROW, File, Part
 from beam_pipeline.sources.columns import Wanted
 from beam_pipeline.sources.options import SourceOptions
 from beam_pipeline.sources.reader import Reader, ReadLog
+from recordmill_core import arrays
+from recordmill_core.errors import Error
 
 FORMATS = [("csv", b""), ("csv", b"a,b\n"), ("jsonl", b'{"a": '), ("tfrecord", b"")]
 KINDS = [FEATURES[name]() for name in ("number", "boolean", "category", "set", "vector", "sequence", "datetime")]

@@ -11,13 +11,13 @@ from helpers import ALL_TRAIN, fails, read_cells, tensors, write
 from sample_data import png
 
 import recordmill
-from beam_pipeline.folder.code import Code
-from beam_pipeline.job.rows import TypedRows
-from beam_pipeline.job.settle import settle
+from beam_pipeline.rows.inference import settle
+from beam_pipeline.rows.typed import TypedRows
 from beam_pipeline.sources.base import Part
 from beam_pipeline.sources.listing import list_files
 from beam_pipeline.sources.reader import ReadLog
-from beam_pipeline.spec import Spec
+from beam_pipeline.spec.spec import Spec
+from recordmill_core.folder.code import Code
 
 MILLISECONDS = ["1700000000000", "1710000000000"]
 BIRTHDAYS = ["36633600000", "631152000000", "946684800000"]

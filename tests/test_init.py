@@ -6,7 +6,7 @@ from helpers import DATA, fails, invoke, needs_data, read_cells, write
 from sample_data import png, tickets
 
 import recordmill
-from beam_pipeline.spec import Spec
+from beam_pipeline.spec.spec import Spec
 
 
 @pytest.fixture(scope="module")

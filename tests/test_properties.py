@@ -14,21 +14,22 @@ from helpers import ALL_TRAIN
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from beam_pipeline import arrays, records
 from beam_pipeline.analysis import counting
-from beam_pipeline.folder.manifest import Manifest, Storage
-from beam_pipeline.folder.staging import stage
-from beam_pipeline.hashing import hash_strings
-from beam_pipeline.job.mill import mill
-from beam_pipeline.job.prepare import checked_code, make_plan
-from beam_pipeline.job.tasks import Task
 from beam_pipeline.kinds.measures import Counts, Moments, Vocabulary
+from beam_pipeline.prepare.launch import checked_code, make_plan
+from beam_pipeline.prepare.writing import mill
 from beam_pipeline.sources.base import LINE, ROW, Part
 from beam_pipeline.sources.columns import Wanted
 from beam_pipeline.sources.listing import list_files
 from beam_pipeline.sources.options import SourceOptions
 from beam_pipeline.sources.reader import Reader, ReadLog
-from beam_pipeline.spec import Spec
+from beam_pipeline.sources.tasks import Task
+from beam_pipeline.spec.spec import Spec
+from recordmill_core import arrays, records
+from recordmill_core.folder.manifest import Manifest
+from recordmill_core.folder.staging import stage
+from recordmill_core.hashing import hash_strings
+from recordmill_core.storage import Storage
 
 seeded = settings(derandomize=True, deadline=None, max_examples=150, database=None)
 BLOBS = st.binary(max_size=5) | st.sampled_from([120, 127, 128, 16_380, 16_384]).map(lambda size: b"x" * size)

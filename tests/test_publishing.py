@@ -15,10 +15,10 @@ import pytest
 from helpers import ALL_TRAIN, cli, command, fails, tensors, write
 
 import recordmill
-from beam_pipeline import files
-from beam_pipeline.folder.manifest import Manifest, Predictions
-from beam_pipeline.folder.staging import stage
-from beam_pipeline.job import pipeline
+from beam_pipeline.prepare import pipeline
+from recordmill_core import files
+from recordmill_core.folder.manifest import Manifest, Predictions
+from recordmill_core.folder.staging import stage
 
 SPEC = {"features": {"x": "number"}, **ALL_TRAIN}
 WAITING = """
@@ -139,7 +139,7 @@ def test_o4_a_retried_bundle_writes_each_row_once(tmp_path, monkeypatch):
     def retrying(task, plan):
         with monkeypatch.context() as patch, pytest.raises(ConnectionError):
             patch.setattr(
-                "beam_pipeline.job.mill._Mill._measure", lambda self: (_ for _ in ()).throw(ConnectionError())
+                "beam_pipeline.prepare.writing._Mill._measure", lambda self: (_ for _ in ()).throw(ConnectionError())
             )
             real(task, plan)
         attempts.append(real(task, plan))  # As a runner may, this one's output is lost too.

@@ -10,7 +10,7 @@ import tensorflow as tf
 from helpers import DATA, fails, needs_data, read_cells, write
 from sample_data import png, write_records
 
-from beam_pipeline import limits
+from recordmill_core import limits
 
 BOM = "\ufeff"
 

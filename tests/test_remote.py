@@ -10,7 +10,7 @@ from pyarrow import fs
 from sample_data import tickets
 
 import recordmill
-from beam_pipeline import files
+from recordmill_core import files
 
 gfile = tf.io.gfile
 

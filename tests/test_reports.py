@@ -9,7 +9,7 @@ import pytest
 from helpers import invoke
 
 import recordmill
-from beam_pipeline import console, progress
+from recordmill_core import console, progress
 
 CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")
 ATTACK = "<script>document.title='owned'</script><img src=x>"

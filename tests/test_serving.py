@@ -17,7 +17,7 @@ import recordmill
 
 ALONE = """
 import json, sys
-sys.modules.update(dict.fromkeys(["recordmill", "beam_pipeline", "trainer", "apache_beam", "tensorflow_transform"]))
+sys.modules.update(dict.fromkeys("recordmill_core beam_pipeline trainer apache_beam tensorflow_transform".split()))
 import tensorflow as tf
 serve = tf.saved_model.load(sys.argv[1]).signatures["serving_default"]
 outputs = serve(**{name: tf.constant(own) for name, own in json.loads(sys.argv[2]).items()})

@@ -11,17 +11,17 @@ from helpers import fails, read_cells, write
 from sample_data import png, write_records
 
 import recordmill
-from beam_pipeline import limits
-from beam_pipeline.folder.code import Code
-from beam_pipeline.job import rows as typed_rows
-from beam_pipeline.job.settle import settle
+from beam_pipeline.rows import typed as typed_rows
+from beam_pipeline.rows.inference import settle
 from beam_pipeline.sources import sizes
 from beam_pipeline.sources.base import ORIGIN, Part
 from beam_pipeline.sources.columns import Wanted
 from beam_pipeline.sources.listing import list_files
 from beam_pipeline.sources.options import SourceOptions
 from beam_pipeline.sources.reader import Reader, ReadLog
-from beam_pipeline.spec import Spec
+from beam_pipeline.spec.spec import Spec
+from recordmill_core import limits
+from recordmill_core.folder.code import Code
 
 BLOCK = 100_000
 

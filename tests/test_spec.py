@@ -5,7 +5,7 @@ import sys
 import pytest
 from helpers import cli, fails, invoke, write
 
-from beam_pipeline.spec import Spec
+from beam_pipeline.spec.spec import Spec
 
 
 @pytest.fixture

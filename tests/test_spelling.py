@@ -15,9 +15,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import recordmill
-from beam_pipeline.kinds import spelling, spelling_ops
-from beam_pipeline.kinds.cells import Faults
-from beam_pipeline.spec import Spec
+from beam_pipeline.parsing import spelling, spelling_ops
+from beam_pipeline.parsing.faults import Faults
+from beam_pipeline.spec.spec import Spec
 
 CHANGED = {
     "1.0": "1",

@@ -8,7 +8,7 @@ import tensorflow as tf
 from helpers import ALL_TRAIN, ROOT, fails, invoke, write
 
 import recordmill
-from beam_pipeline.folder.code import Code
+from recordmill_core.folder.code import Code
 from trainer import session
 
 SPEC = {"features": {"x": "number"}, "labels": {"y": "category"}, **ALL_TRAIN}

@@ -7,8 +7,8 @@ import tensorflow as tf
 from helpers import ALL_TRAIN, fails, manifest_of, tensors, write
 
 import recordmill
-from beam_pipeline.frameworks import import_transform
 from beam_pipeline.kinds.classes import in_class_order
+from recordmill_core.process import import_transform
 
 
 @pytest.fixture(scope="module")

@@ -13,12 +13,12 @@ import tensorflow as tf
 from helpers import ALL_TRAIN, command, fails, manifest_of
 
 import recordmill
-from beam_pipeline.folder.manifest import Target
-from beam_pipeline.folder.training import Training
-from trainer import model as models
-from trainer.checkpoints import Checkpoint
-from trainer.data import Data
-from trainer.metrics import SCORERS
+from recordmill_core.folder.tensors import Target
+from recordmill_core.folder.training import Training
+from trainer.input.folders import Data
+from trainer.loop.checkpoints import Checkpoint
+from trainer.model import network as models
+from trainer.model.metrics import SCORERS
 
 
 def scored(task, classes, truth, outputs):
@@ -131,7 +131,7 @@ def test_a_killed_run_resumes_but_not_on_other_data(plain, prepared, tmp_path):
 
 TASK = """
 import runpy, sys
-sys.modules.update(dict.fromkeys(["recordmill", "apache_beam", "tensorflow_transform", "tfx_bsl"]))
+sys.modules.update(dict.fromkeys(["recordmill", "beam_pipeline", "apache_beam", "tensorflow_transform", "tfx_bsl"]))
 import tensorflow as tf
 cpus = [tf.config.LogicalDeviceConfiguration()] * int(sys.argv.pop(1))
 tf.config.set_logical_device_configuration(tf.config.list_physical_devices("CPU")[0], cpus)

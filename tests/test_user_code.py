@@ -12,9 +12,9 @@ import tensorflow as tf
 from helpers import ALL_TRAIN, fails, read_cells, tensors, write
 
 import recordmill
-from beam_pipeline.folder.code import Code
-from beam_pipeline.job.steps import run_steps
-from trainer import augment
+from beam_pipeline.rows.steps import run_steps
+from recordmill_core.folder.code import Code
+from trainer.input import augment
 
 STEPS = """
 from units import FACTOR

@@ -7,11 +7,12 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from beam_pipeline import files
-from beam_pipeline.folder import graph
-from beam_pipeline.folder.manifest import FORMAT_VERSION, SAVED_MODEL, SIGNATURE, Column, Manifest
-from beam_pipeline.names import signature_names
-from trainer.heads import predictions
+from recordmill_core import files
+from recordmill_core.folder import graph
+from recordmill_core.folder.contents import FORMAT_VERSION
+from recordmill_core.folder.manifest import SAVED_MODEL, SIGNATURE, Column, Manifest
+from recordmill_core.names import signature_names
+from trainer.model.heads import predictions
 
 
 def _input_spec(column: Column, name: str) -> tf.TensorSpec:

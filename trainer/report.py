@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from beam_pipeline.folder import page
-from beam_pipeline.folder.manifest import REPORT
-from trainer.checkpoints import Round, State
-from trainer.metrics import BooleanScorer, CategoryScorer, ClassScorer, NumberScorer, Scorer
+from recordmill_core.folder import page
+from recordmill_core.folder.manifest import REPORT
+from trainer.loop.checkpoints import Round, State
+from trainer.model.metrics import BooleanScorer, CategoryScorer, ClassScorer, NumberScorer, Scorer
 
 _WIDTH, _HEIGHT = 600, 200
 _MATRIX_CLASSES, _CONFUSIONS, _CLASSES, _RESIDUAL_BINS = 15, 25, 2000, 15

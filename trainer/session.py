@@ -9,21 +9,21 @@ from collections.abc import Callable, Iterator
 import keras
 import tensorflow as tf
 
-from beam_pipeline import files, progress
-from beam_pipeline.errors import Error
-from beam_pipeline.folder.manifest import METRICS, REPORT, ModelCard
-from beam_pipeline.folder.staging import Staging
-from beam_pipeline.folder.training import Training
+from recordmill_core import files, progress
+from recordmill_core.errors import Error
+from recordmill_core.folder.manifest import METRICS, REPORT, ModelCard
+from recordmill_core.folder.staging import Staging
+from recordmill_core.folder.training import Training
 from trainer import report
-from trainer.checkpoints import Checkpoint, State
-from trainer.data import Data
 from trainer.export import export
-from trainer.fitting import Fitter
-from trainer.input import transform_graph
-from trainer.metrics import Metrics
-from trainer.python_calls import unwrapping_failures
-from trainer.records import UNREADABLE
-from trainer.strategies import Cluster
+from trainer.input.datasets import transform_graph
+from trainer.input.folders import Data
+from trainer.input.python_calls import unwrapping_failures
+from trainer.input.records import UNREADABLE
+from trainer.loop.checkpoints import Checkpoint, State
+from trainer.loop.fitting import Fitter
+from trainer.loop.strategies import Cluster
+from trainer.model.metrics import Metrics
 
 
 def run(

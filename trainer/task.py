@@ -7,7 +7,7 @@ from typing import Any
 
 import click
 
-from beam_pipeline import console
+from recordmill_core import console
 
 train_options = console.options(
     click.option("--epochs", type=click.IntRange(1), metavar="N", help="The most passes over the training rows."),

@@ -4,16 +4,16 @@ import contextlib
 from collections.abc import Iterator
 from typing import Any
 
-from beam_pipeline import files, progress
-from beam_pipeline.errors import Error, listed
-from beam_pipeline.folder.manifest import CHECKPOINTS, LOGS, METRICS, REPORT, SAVED_MODEL, SIGNATURE, ModelCard
-from beam_pipeline.folder.staging import Staging, stage
-from beam_pipeline.folder.training import Training, training_options
-from beam_pipeline.frameworks import borrowing_process, import_tensorflow
-from trainer.checkpoints import Checkpoint, State
-from trainer.data import Data, Folders
-from trainer.metrics import Metrics
-from trainer.schedule import Schedule
+from recordmill_core import files, progress
+from recordmill_core.errors import Error, listed
+from recordmill_core.folder.manifest import CHECKPOINTS, LOGS, METRICS, REPORT, SAVED_MODEL, SIGNATURE, ModelCard
+from recordmill_core.folder.staging import Staging, stage
+from recordmill_core.folder.training import Training, training_options
+from recordmill_core.process import borrowing_process, import_tensorflow
+from trainer.input.folders import Data, Folders
+from trainer.loop.checkpoints import Checkpoint, State
+from trainer.loop.schedule import Schedule
+from trainer.model.metrics import Metrics
 
 _ENTRIES = (SAVED_MODEL, SIGNATURE, METRICS, REPORT, "model.keras", "code")
 _LIMITS = {"epochs", "max_steps", "patience"}
@@ -49,7 +49,8 @@ def train(
 
     import_tensorflow()
     state = _starting_state(data, training, checkpoint, folder, overwrite)
-    from trainer import session, strategies
+    from trainer import session
+    from trainer.loop import strategies
 
     cluster = strategies.connect(training.strategy)
     with _staged(folder, overwrite, cluster.is_chief) as staging:

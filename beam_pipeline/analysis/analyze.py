@@ -14,14 +14,14 @@ from tensorflow_metadata.proto.v0 import schema_pb2
 from tfx_bsl.tfxio.tensor_adapter import TensorAdapterConfig
 from tfx_bsl.tfxio.tensor_representation_util import SetTensorRepresentationsInSchema
 
-from beam_pipeline.analysis import counting, custom, fitting
+from beam_pipeline.analysis import counting, fitting, user_transform
 from beam_pipeline.analysis.building import Builder
-from beam_pipeline.folder import graph
-from beam_pipeline.folder.manifest import Storage
-from beam_pipeline.job import stored
-from beam_pipeline.job.mill import Plan
-from beam_pipeline.job.tally import Tally
 from beam_pipeline.kinds.measures import Vocabulary
+from beam_pipeline.prepare.tally import Tally
+from beam_pipeline.prepare.writing import Plan
+from beam_pipeline.rows import stored
+from recordmill_core.folder import graph
+from recordmill_core.storage import Storage
 
 _FEATURE_TYPES = {"bytes": schema_pb2.BYTES, "float": schema_pb2.FLOAT, "int64": schema_pb2.INT}
 _DEFAULT_FIELDS = {"bytes": "bytes_value", "float": "float_value", "int64": "int_value"}
@@ -118,7 +118,7 @@ class _Preprocessing:
             if is_bound or layout.spec.transform
         }
         with self.plan.staging.guard():
-            outputs = custom.run_transform(layout, inputs)
+            outputs = user_transform.run_transform(layout, inputs)
             if not is_bound:
                 # Shapes depend on the analysis, so until there is one, a stand-in makes tf.Transform run it.
                 return outputs | {"\0analysis": tf.fill(tf.shape(first)[:1], folder)}
@@ -126,7 +126,7 @@ class _Preprocessing:
             labels = {
                 name: inputs[name] for name, own in layout.columns.items() if layout.spec.labels.keys() & own.fields
             }
-            custom.check_outputs(outputs, built, labels)
+            user_transform.check_outputs(outputs, built, labels)
         return built | outputs
 
 

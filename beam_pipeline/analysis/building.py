@@ -6,15 +6,15 @@ import numpy as np
 import tensorflow as tf
 import tensorflow_transform as tft
 
-from beam_pipeline import records
 from beam_pipeline.analysis.fitting import Analysis
 from beam_pipeline.analysis.table import Table
-from beam_pipeline.folder import graph
-from beam_pipeline.job.layout import Layout
 from beam_pipeline.kinds import Kind
 from beam_pipeline.kinds.base import Bound
-from beam_pipeline.kinds.cells import Faults
-from beam_pipeline.kinds.spelling_ops import spell
+from beam_pipeline.parsing.faults import Faults
+from beam_pipeline.parsing.spelling_ops import spell
+from beam_pipeline.rows.layout import Layout
+from recordmill_core import records
+from recordmill_core.folder import graph
 
 
 class Builder:

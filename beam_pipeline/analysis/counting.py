@@ -11,9 +11,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from beam_pipeline import arrays, files
-from beam_pipeline.hashing import first_words, hash_strings
 from beam_pipeline.kinds.measures import Counts, Vocabulary
+from recordmill_core import arrays, files
+from recordmill_core.hashing import first_words, hash_strings
 
 _SCHEMA = pa.schema({"slot": pa.uint16(), "token": pa.string(), "count": pa.int64()})
 _SOURCE_BYTES_PER_BUCKET, _MOST_BUCKETS = 64 << 20, 2048

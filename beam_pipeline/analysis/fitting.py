@@ -7,17 +7,18 @@ from typing import Self
 import numpy as np
 import pyarrow as pa
 
-from beam_pipeline import files
 from beam_pipeline.analysis import table
-from beam_pipeline.errors import Error
-from beam_pipeline.folder import vocabulary
-from beam_pipeline.folder.manifest import Entry, Tensor
-from beam_pipeline.job.tally import Tally
 from beam_pipeline.kinds.base import Fitted
 from beam_pipeline.kinds.measures import Findings, Vocabulary
-from beam_pipeline.kinds.spelling import spell_all
-from beam_pipeline.names import plain_names, unused_name
-from beam_pipeline.spec import Spec
+from beam_pipeline.parsing.spelling import spell_all
+from beam_pipeline.prepare.tally import Tally
+from beam_pipeline.spec.spec import Spec
+from recordmill_core import files
+from recordmill_core.errors import Error
+from recordmill_core.folder import vocabulary
+from recordmill_core.folder.tensors import Tensor
+from recordmill_core.names import plain_names, unused_name
+from recordmill_core.storage import Entry
 
 _FILE = "analysis.json"
 VOCABULARIES = "vocabularies"

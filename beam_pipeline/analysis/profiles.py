@@ -8,9 +8,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from beam_pipeline import arrays
-from beam_pipeline.job.tally import Tally
 from beam_pipeline.kinds import Kind
+from beam_pipeline.prepare.tally import Tally
+from recordmill_core import arrays
 
 _BINS, _TOP_TOKENS = 10, 8
 _DRIFT, _UNKNOWN, _MISSING_GAP = 0.1, 0.2, 0.2

@@ -6,9 +6,9 @@ from dataclasses import dataclass, field
 import numpy as np
 import pyarrow as pa
 
-from beam_pipeline import arrays
-from beam_pipeline.hashing import mix
 from beam_pipeline.kinds import Kind
+from recordmill_core import arrays
+from recordmill_core.hashing import mix
 
 _MOST_ROWS, _FEWEST_ROWS, _CELLS = 10_000, 2_000, 2_000_000
 _RANK = "\0rank"

@@ -14,10 +14,10 @@ import pyarrow.compute as pc
 import tensorflow as tf
 from tensorflow.core.framework.tensor_pb2 import TensorProto
 
-from beam_pipeline import arrays, files, records
-from beam_pipeline.folder.manifest import FIRST_ID, MISSING_ID, UNKNOWN_ID
-from beam_pipeline.hashing import mix
-from beam_pipeline.kinds.spelling_ops import spell
+from beam_pipeline.parsing.spelling_ops import spell
+from recordmill_core import arrays, files, records
+from recordmill_core.folder.tensors import FIRST_ID, MISSING_ID, UNKNOWN_ID
+from recordmill_core.hashing import mix
 
 _FILE = "recordmill.table"
 

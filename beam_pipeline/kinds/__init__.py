@@ -5,7 +5,6 @@ from typing import Annotated, Any
 
 from pydantic import PlainSerializer, PlainValidator, ValidationInfo
 
-from beam_pipeline.errors import brief, suggest
 from beam_pipeline.kinds.base import Kind
 from beam_pipeline.kinds.boolean import Boolean, BooleanLabel
 from beam_pipeline.kinds.category import Category, CategoryLabel
@@ -17,6 +16,7 @@ from beam_pipeline.kinds.sequence import Sequence
 from beam_pipeline.kinds.set import Set, SetLabel
 from beam_pipeline.kinds.text import Text
 from beam_pipeline.kinds.vector import Vector
+from recordmill_core.errors import brief, suggest
 
 FEATURES: dict[str, type[Kind]] = {
     "number": Number,

@@ -13,13 +13,14 @@ import pyarrow.compute as pc
 from pydantic import Field, ValidationInfo, field_validator
 from pydantic.json_schema import SkipJsonSchema
 
-from beam_pipeline import arrays
-from beam_pipeline.folder.manifest import Entry, Storage, Target, Tensor
-from beam_pipeline.kinds import cells, spelling
-from beam_pipeline.kinds.cells import Faults
 from beam_pipeline.kinds.lookup import Lookup
 from beam_pipeline.kinds.measures import Findings, Measure
-from beam_pipeline.options import Options, Text, Texts
+from beam_pipeline.parsing import cells, spelling
+from beam_pipeline.parsing.faults import Faults
+from recordmill_core import arrays
+from recordmill_core.folder.tensors import Target, Tensor
+from recordmill_core.options import Options, Text, Texts
+from recordmill_core.storage import Entry, Storage
 
 if TYPE_CHECKING:
     import tensorflow as tf

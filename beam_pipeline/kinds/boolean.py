@@ -10,15 +10,16 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pydantic
 
-from beam_pipeline import arrays
-from beam_pipeline.errors import listed
-from beam_pipeline.folder.manifest import Storage, Target, Tensor
-from beam_pipeline.kinds import cells, spelling
 from beam_pipeline.kinds.base import FLAG, Bound, Fitted, Graph, Kind
-from beam_pipeline.kinds.cells import Faults
 from beam_pipeline.kinds.label import Required
 from beam_pipeline.kinds.measures import Findings, Measure
-from beam_pipeline.options import Texts
+from beam_pipeline.parsing import cells, spelling
+from beam_pipeline.parsing.faults import Faults
+from recordmill_core import arrays
+from recordmill_core.errors import listed
+from recordmill_core.folder.tensors import Target, Tensor
+from recordmill_core.options import Texts
+from recordmill_core.storage import Storage
 
 if TYPE_CHECKING:
     import tensorflow as tf

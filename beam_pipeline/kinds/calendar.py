@@ -14,8 +14,8 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from beam_pipeline import arrays
-from beam_pipeline.folder.manifest import MISSING_TIMESTAMP
+from recordmill_core import arrays
+from recordmill_core.storage import MISSING_TIMESTAMP
 
 if TYPE_CHECKING:
     import tensorflow as tf

@@ -7,12 +7,12 @@ from typing import TYPE_CHECKING, Literal
 
 import pyarrow as pa
 
-from beam_pipeline.folder.manifest import FIRST_ID, Tensor
 from beam_pipeline.kinds.base import Bound, Fitted, Graph
-from beam_pipeline.kinds.cells import Faults
 from beam_pipeline.kinds.classes import Classified
 from beam_pipeline.kinds.measures import Counts, Findings, Measure
 from beam_pipeline.kinds.tokens import Tokenized
+from beam_pipeline.parsing.faults import Faults
+from recordmill_core.folder.tensors import FIRST_ID, Tensor
 
 if TYPE_CHECKING:
     import tensorflow as tf

@@ -11,14 +11,14 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pydantic
 
-from beam_pipeline import arrays, limits
-from beam_pipeline.errors import Error, listed
-from beam_pipeline.folder.manifest import Target
-from beam_pipeline.kinds import cells, spelling
-from beam_pipeline.kinds.cells import Faults
 from beam_pipeline.kinds.label import Required
 from beam_pipeline.kinds.measures import Findings, Measure
 from beam_pipeline.kinds.tokens import GivenTokens
+from beam_pipeline.parsing import cells, spelling
+from beam_pipeline.parsing.faults import Faults
+from recordmill_core import arrays, limits
+from recordmill_core.errors import Error, listed
+from recordmill_core.folder.tensors import Target
 
 _NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d{1,3})?")
 

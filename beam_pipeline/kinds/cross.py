@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 from pydantic import Field, PositiveInt
 
-from beam_pipeline.folder.manifest import FIRST_ID, Tensor
 from beam_pipeline.kinds.base import Bound, Fitted, Graph, Kind
 from beam_pipeline.kinds.measures import Findings
-from beam_pipeline.options import Texts
+from recordmill_core.folder.tensors import FIRST_ID, Tensor
+from recordmill_core.options import Texts
 
 if TYPE_CHECKING:
     import tensorflow as tf

@@ -12,13 +12,15 @@ import pyarrow.compute as pc
 import pydantic
 from pydantic.json_schema import SkipJsonSchema
 
-from beam_pipeline import arrays
-from beam_pipeline.errors import Error, suggest
-from beam_pipeline.folder.manifest import FIRST_ID, MISSING_TIMESTAMP, Storage, Tensor
-from beam_pipeline.kinds import bulk, calendar, cells, dates, epochs, numerals, spelling
+from beam_pipeline.kinds import bulk, calendar
 from beam_pipeline.kinds.base import FLAG, Bound, Fitted, Graph, Hints, Kind
-from beam_pipeline.kinds.cells import Faults
 from beam_pipeline.kinds.measures import Findings, Measure, Moments
+from beam_pipeline.parsing import cells, dates, epochs, numerals, spelling
+from beam_pipeline.parsing.faults import Faults
+from recordmill_core import arrays
+from recordmill_core.errors import Error, suggest
+from recordmill_core.folder.tensors import FIRST_ID, Tensor
+from recordmill_core.storage import MISSING_TIMESTAMP, Storage
 
 if TYPE_CHECKING:
     import tensorflow as tf

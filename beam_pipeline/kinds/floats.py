@@ -8,12 +8,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pydantic import PositiveInt
 
-from beam_pipeline import arrays
-from beam_pipeline.kinds import cells, numerals, spelling
 from beam_pipeline.kinds.base import Kind
 from beam_pipeline.kinds.bulk import Bulk
-from beam_pipeline.kinds.cells import Faults
 from beam_pipeline.kinds.measures import Measure, Moments
+from beam_pipeline.parsing import cells, numerals, spelling
+from beam_pipeline.parsing.faults import Faults
+from recordmill_core import arrays
 
 _SPACED = np.where(np.isin(np.arange(256), list(b"[](),;|")), ord(" "), np.arange(256)).astype(np.uint8)
 _LENGTHS_NAMED = 8

@@ -12,16 +12,17 @@ import pyarrow as pa
 from pydantic import Field
 from pydantic.json_schema import SkipJsonSchema
 
-from beam_pipeline import arrays, files, limits
-from beam_pipeline.errors import Error
-from beam_pipeline.folder.manifest import Storage, Tensor
-from beam_pipeline.frameworks import import_tensorflow
-from beam_pipeline.kinds import cells
 from beam_pipeline.kinds.base import FLAG, Bound, Coerced, Fitted, Graph, Hints, Kind
-from beam_pipeline.kinds.cells import Faults
 from beam_pipeline.kinds.measures import Findings
-from beam_pipeline.options import Path
+from beam_pipeline.parsing import cells
+from beam_pipeline.parsing.faults import Faults
 from beam_pipeline.sources.columns import descend
+from recordmill_core import arrays, files, limits
+from recordmill_core.errors import Error
+from recordmill_core.folder.tensors import Tensor
+from recordmill_core.options import Path
+from recordmill_core.process import import_tensorflow
+from recordmill_core.storage import Storage
 
 if TYPE_CHECKING:
     import tensorflow as tf

@@ -2,8 +2,8 @@
 
 import pyarrow as pa
 
-from beam_pipeline import arrays
 from beam_pipeline.kinds.base import Coerced, Kind
+from recordmill_core import arrays
 
 
 class Required(Kind):

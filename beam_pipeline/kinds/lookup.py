@@ -8,19 +8,19 @@ import pyarrow.compute as pc
 import pydantic
 from pydantic import BeforeValidator, Field
 
-from beam_pipeline import arrays, files
-from beam_pipeline.errors import Error
-from beam_pipeline.folder.manifest import FIRST_ID, MISSING_ID, UNKNOWN_ID
-from beam_pipeline.kinds import cells, spelling
-from beam_pipeline.options import Options, Text, base_folder
+from beam_pipeline.parsing import cells, spelling
 from beam_pipeline.sources.base import FAULT, ROW, Part
 from beam_pipeline.sources.columns import Wanted
-from beam_pipeline.sources.frames import spelled
 from beam_pipeline.sources.listing import list_files
 from beam_pipeline.sources.options import SourceOptions
 from beam_pipeline.sources.reader import Reader, ReadLog
+from recordmill_core import arrays, files
+from recordmill_core.errors import Error
+from recordmill_core.folder.tensors import FIRST_ID, MISSING_ID, UNKNOWN_ID
+from recordmill_core.options import Options, Text, base_folder
+from recordmill_core.values import as_text
 
-_Value = Annotated[str | None, BeforeValidator(spelled, json_schema_input_type=Any)]
+_Value = Annotated[str | None, BeforeValidator(as_text, json_schema_input_type=Any)]
 
 
 class Lookup(Options):
@@ -79,7 +79,7 @@ def _read_pairs(path: str, key: str, value: str) -> dict[str, str | None]:
         for name, found, fault, row in rows:
             if fault:
                 raise Error(f"{path}, row {row + 1}: {fault}.")
-            if name is not None and pairs.setdefault(name, spelled(found)) != spelled(found):
+            if name is not None and pairs.setdefault(name, as_text(found)) != as_text(found):
                 raise Error(f"{path} gives the key {name!r} two different values.")
     log.check_found((key, value))
     return pairs

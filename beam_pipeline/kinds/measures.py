@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from beam_pipeline import arrays
+from recordmill_core import arrays
 
 
 @dataclass(frozen=True)

@@ -10,14 +10,16 @@ import numpy as np
 import pyarrow as pa
 from pydantic import Field
 
-from beam_pipeline import arrays
-from beam_pipeline.errors import Error
-from beam_pipeline.folder.manifest import FIRST_ID, MISSING_ID, Storage, Target, Tensor
-from beam_pipeline.kinds import bulk, cells, numerals
+from beam_pipeline.kinds import bulk
 from beam_pipeline.kinds.base import FLAG, ROBUST, Bound, Fitted, Graph, Hints, Kind
-from beam_pipeline.kinds.cells import Faults
 from beam_pipeline.kinds.label import Required
 from beam_pipeline.kinds.measures import Findings, Measure, Moments
+from beam_pipeline.parsing import cells, numerals
+from beam_pipeline.parsing.faults import Faults
+from recordmill_core import arrays
+from recordmill_core.errors import Error
+from recordmill_core.folder.tensors import FIRST_ID, MISSING_ID, Target, Tensor
+from recordmill_core.storage import Storage
 
 if TYPE_CHECKING:
     import tensorflow as tf

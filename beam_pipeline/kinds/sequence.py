@@ -9,13 +9,14 @@ import numpy as np
 import pyarrow as pa
 from pydantic import PositiveInt
 
-from beam_pipeline import arrays
-from beam_pipeline.folder.manifest import Storage, Tensor
 from beam_pipeline.kinds.base import Bound, Fitted, Graph, Hints
-from beam_pipeline.kinds.cells import Faults
 from beam_pipeline.kinds.floats import Floats, fault_lengths
 from beam_pipeline.kinds.measures import Findings, Measure
 from beam_pipeline.kinds.tokens import length_counts
+from beam_pipeline.parsing.faults import Faults
+from recordmill_core import arrays
+from recordmill_core.folder.tensors import Tensor
+from recordmill_core.storage import Storage
 
 if TYPE_CHECKING:
     import tensorflow as tf

@@ -9,14 +9,14 @@ from typing import TYPE_CHECKING
 import pyarrow as pa
 from pydantic import PositiveInt
 
-from beam_pipeline import arrays
-from beam_pipeline.folder.manifest import FIRST_ID, MISSING_ID, Tensor
 from beam_pipeline.kinds.base import Bound, Fitted, Graph
-from beam_pipeline.kinds.cells import Faults
 from beam_pipeline.kinds.classes import Classified
 from beam_pipeline.kinds.measures import Counts, Findings, Measure
 from beam_pipeline.kinds.token_lists import LONGEST, Listed
 from beam_pipeline.kinds.tokens import Tokenized, length_counts, padded
+from beam_pipeline.parsing.faults import Faults
+from recordmill_core import arrays
+from recordmill_core.folder.tensors import FIRST_ID, MISSING_ID, Tensor
 
 if TYPE_CHECKING:
     import tensorflow as tf

@@ -10,13 +10,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pydantic import Field, PositiveInt
 
-from beam_pipeline import arrays
-from beam_pipeline.folder.manifest import FIRST_ID, Tensor
-from beam_pipeline.kinds import spelling
 from beam_pipeline.kinds.base import Bound, Fitted, Graph
 from beam_pipeline.kinds.measures import Counts, Findings, Measure
 from beam_pipeline.kinds.tokens import Tokenized, length_counts, padded
+from beam_pipeline.parsing import spelling
 from beam_pipeline.sources import sizes
+from recordmill_core import arrays
+from recordmill_core.folder.tensors import FIRST_ID, Tensor
 
 if TYPE_CHECKING:
     import tensorflow as tf
@@ -31,7 +31,7 @@ _WIDEST_BAG = 2048
 def _tokenized(texts: pa.Array) -> tf.RaggedTensor:
     import tensorflow as tf
 
-    from beam_pipeline.kinds import words
+    from beam_pipeline.parsing import words
 
     return words.tokenize(tf.constant(arrays.numpy(texts.cast(pa.binary())), tf.string))
 
@@ -86,7 +86,7 @@ class Text(Tokenized):
         return _as_arrow(_tokenized(_first_bytes(sample, _IDF_BYTES // 4)).flat_values)
 
     def _bags(self, found: tf.RaggedTensor) -> dict[str, tf.RaggedTensor]:
-        from beam_pipeline.kinds import words
+        from beam_pipeline.parsing import words
 
         return {"_ngrams": words.word_grams(found, self.ngrams), "_chars": words.character_grams(found)}
 
@@ -100,7 +100,7 @@ class Text(Tokenized):
             return fitted
         import tensorflow as tf
 
-        from beam_pipeline.kinds import words
+        from beam_pipeline.parsing import words
 
         texts = arrays.numpy(_first_bytes(findings.sample, _IDF_BYTES))
         found = words.tokenize(tf.constant(texts, tf.string))[:, : fitted.tensors[""].shape[0]]
@@ -118,7 +118,7 @@ class Text(Tokenized):
     def transform(self, bound: Bound, graph: Graph) -> Sequence[tf.Tensor]:
         import tensorflow as tf
 
-        from beam_pipeline.kinds import spelling_ops, words
+        from beam_pipeline.parsing import spelling_ops, words
 
         texts, tensors = spelling_ops.spell(bound.values), bound.fitted.tensors
         if self.missing:

@@ -13,13 +13,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pydantic import Field
 
-from beam_pipeline import arrays
-from beam_pipeline.errors import Error, listed
-from beam_pipeline.folder.manifest import Storage
-from beam_pipeline.kinds import cells
 from beam_pipeline.kinds.base import TEXT, Hints, Kind
-from beam_pipeline.kinds.cells import Faults
-from beam_pipeline.sources.frames import spelled
+from beam_pipeline.parsing import cells
+from beam_pipeline.parsing.faults import Faults
+from recordmill_core import arrays
+from recordmill_core.errors import Error, listed
+from recordmill_core.storage import Storage
+from recordmill_core.values import as_text
 
 SEPARATORS = "|;,"
 # A list as JSON, Python or NumPy prints it: how a column of lists looks once it has been saved as CSV.
@@ -32,7 +32,7 @@ def _printed_items(text: str) -> list[str | None]:
     items = []
     for item in re.findall(r""""(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*'|-?[\d.]+|[Tt]rue|[Ff]alse""", text, re.DOTALL):
         try:
-            items.append(spelled(json.loads(item) if item[0] == '"' else ast.literal_eval(item)))
+            items.append(as_text(json.loads(item) if item[0] == '"' else ast.literal_eval(item)))
         except (ValueError, SyntaxError):
             items.append(item.strip("'\""))
     return items

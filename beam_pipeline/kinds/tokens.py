@@ -10,13 +10,13 @@ import numpy as np
 import pydantic
 from pydantic import AfterValidator, BeforeValidator, PositiveInt
 
-from beam_pipeline import files
-from beam_pipeline.errors import Error
-from beam_pipeline.folder.manifest import FIRST_ID, UNKNOWN_ID, Tensor
-from beam_pipeline.kinds import spelling
 from beam_pipeline.kinds.base import Bound, Fitted, Kind
 from beam_pipeline.kinds.measures import Findings
-from beam_pipeline.options import Text, Texts, base_folder
+from beam_pipeline.parsing import spelling
+from recordmill_core import files
+from recordmill_core.errors import Error
+from recordmill_core.folder.tensors import FIRST_ID, UNKNOWN_ID, Tensor
+from recordmill_core.options import Text, Texts, base_folder
 
 if TYPE_CHECKING:
     import tensorflow as tf
@@ -102,7 +102,7 @@ class Tokenized(Kind):
     def hash_unknown(self, ids: tf.Tensor, tokens: tf.Tensor, bound: Bound) -> tf.Tensor:
         import tensorflow as tf
 
-        from beam_pipeline.kinds.spelling_ops import spell
+        from beam_pipeline.parsing.spelling_ops import spell
 
         if not self.hash_buckets:
             return ids

@@ -8,14 +8,15 @@ from typing import TYPE_CHECKING, Literal, Self
 import numpy as np
 import pyarrow as pa
 
-from beam_pipeline import arrays
-from beam_pipeline.errors import Error
-from beam_pipeline.folder.manifest import Storage, Tensor
 from beam_pipeline.kinds.base import FLAG, ROBUST, Bound, Fitted, Graph, Hints
 from beam_pipeline.kinds.bulk import is_swamped
-from beam_pipeline.kinds.cells import Faults
 from beam_pipeline.kinds.floats import Floats, fault_lengths
 from beam_pipeline.kinds.measures import Findings, Measure
+from beam_pipeline.parsing.faults import Faults
+from recordmill_core import arrays
+from recordmill_core.errors import Error
+from recordmill_core.folder.tensors import Tensor
+from recordmill_core.storage import Storage
 
 if TYPE_CHECKING:
     import tensorflow as tf

@@ -7,15 +7,15 @@ from typing import NamedTuple
 import apache_beam as beam
 import pyarrow as pa
 
-from beam_pipeline import files, progress
-from beam_pipeline.errors import PLEASE_REPORT, Error
-from beam_pipeline.folder.manifest import Predictions
-from beam_pipeline.folder.staging import Scratch, Staging
-from beam_pipeline.job.settle import placing_columns
-from beam_pipeline.job.tasks import Task
 from beam_pipeline.predict.scoring import Scoring, score
 from beam_pipeline.predict.writers import WRITERS
+from beam_pipeline.rows.inference import placing_columns
 from beam_pipeline.sources.reader import ReadLog
+from beam_pipeline.sources.tasks import Task
+from recordmill_core import files, progress
+from recordmill_core.errors import PLEASE_REPORT, Error
+from recordmill_core.folder.manifest import Predictions
+from recordmill_core.folder.staging import Scratch, Staging
 
 
 @dataclass(frozen=True)

@@ -9,24 +9,24 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from beam_pipeline import arrays, records
-from beam_pipeline.errors import Error
-from beam_pipeline.folder.code import Code
-from beam_pipeline.folder.manifest import SAVED_MODEL, ModelCard
-from beam_pipeline.folder.staging import Scratch
-from beam_pipeline.frameworks import import_tensorflow
-from beam_pipeline.job import rejects
-from beam_pipeline.job.inputs import sources_of
-from beam_pipeline.job.layout import Layout
-from beam_pipeline.job.rows import TypedRows, typed_blocks
-from beam_pipeline.job.settle import placing_columns, settle
-from beam_pipeline.job.tasks import Task
-from beam_pipeline.names import unused_name
-from beam_pipeline.options import FunctionRef
+from beam_pipeline.rows import rejects
+from beam_pipeline.rows.inference import placing_columns, settle
+from beam_pipeline.rows.inputs import sources_of
+from beam_pipeline.rows.layout import Layout
+from beam_pipeline.rows.typed import TypedRows, typed_blocks
 from beam_pipeline.sources.base import FILE, ROW
 from beam_pipeline.sources.listing import Listing
 from beam_pipeline.sources.reader import ReadLog
-from beam_pipeline.spec import Spec
+from beam_pipeline.sources.tasks import Task
+from beam_pipeline.spec.spec import Spec
+from recordmill_core import arrays, records
+from recordmill_core.errors import Error
+from recordmill_core.folder.code import Code
+from recordmill_core.folder.manifest import SAVED_MODEL, ModelCard
+from recordmill_core.folder.staging import Scratch
+from recordmill_core.names import unused_name
+from recordmill_core.options import FunctionRef
+from recordmill_core.process import import_tensorflow
 
 _TYPES = {"category": pa.string(), "set": pa.large_list(pa.string()), "boolean": pa.bool_(), "number": pa.float64()}
 _SCORE_TYPES = {"category": pa.float32(), "set": pa.large_list(pa.float32()), "boolean": pa.float32()}
@@ -80,7 +80,7 @@ def plan_scoring(
 @functools.lru_cache(maxsize=2)
 def _model(folder: str, card: ModelCard) -> Any:
     import_tensorflow()
-    from beam_pipeline.folder.graph import load_saved_model
+    from recordmill_core.folder.graph import load_saved_model
 
     return load_saved_model(card, folder, SAVED_MODEL)
 

@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 import pyarrow.csv
 import pyarrow.parquet
 
-from beam_pipeline import arrays
+from recordmill_core import arrays
 
 # What a spreadsheet would run. A plain number with a sign is not a formula.
 _FORMULA, _NUMBER = r"^(?:[\t\r]|\s*[-=+@＝＋－＠])", r"^[-+](?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?$"

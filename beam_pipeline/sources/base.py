@@ -10,10 +10,10 @@ from typing import Any, ClassVar
 import numpy as np
 import pyarrow as pa
 
-from beam_pipeline import arrays, files
-from beam_pipeline.errors import Error
 from beam_pipeline.sources.columns import Wanted
 from beam_pipeline.sources.options import SourceOptions
+from recordmill_core import arrays, files
+from recordmill_core.errors import Error
 
 # A block is a table of cells, with these columns beside them. No header can hold the names.
 FILE = "\0file"  # The file's index.

@@ -9,8 +9,8 @@ from dataclasses import dataclass
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from beam_pipeline import arrays, limits
-from beam_pipeline.errors import Error, listed, suggest
+from recordmill_core import arrays, limits
+from recordmill_core.errors import Error, listed, suggest
 
 
 class NoColumn(Error):

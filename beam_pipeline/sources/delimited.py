@@ -8,12 +8,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
-from beam_pipeline import arrays
-from beam_pipeline.errors import Error
 from beam_pipeline.sources.base import FAULT, File, Part, block
 from beam_pipeline.sources.header import decide_dialect
 from beam_pipeline.sources.lines import Rows
 from beam_pipeline.sources.text_files import QUOTE_ADVICE, Dialect, TextSource
+from recordmill_core import arrays
+from recordmill_core.errors import Error
 
 _MISQUOTED = "text follows a closing quote; if quotes are plain text in this file, set source.quote to none"
 

@@ -6,10 +6,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from beam_pipeline import arrays, limits
-from beam_pipeline.hashing import mix
 from beam_pipeline.sources import sizes
 from beam_pipeline.sources.base import FAULT, PLACE
+from recordmill_core import arrays, limits
+from recordmill_core.hashing import mix
 
 
 def explode(table: pa.Table, wraps_values: bool, block_bytes: int) -> Iterator[pa.Table]:

@@ -2,13 +2,13 @@
 
 import re
 
-from beam_pipeline import files
-from beam_pipeline.errors import Error
 from beam_pipeline.sources.base import Source
 from beam_pipeline.sources.delimited import Delimited
 from beam_pipeline.sources.jsonl import JsonLines
 from beam_pipeline.sources.parquet import Parquet
 from beam_pipeline.sources.tfrecord import TFRecord
+from recordmill_core import files
+from recordmill_core.errors import Error
 
 FORMATS: dict[str, tuple[type[Source], str]] = {
     "csv": (Delimited, r"\.[ct]sv\b"),

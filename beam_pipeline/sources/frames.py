@@ -1,7 +1,5 @@
 """In-memory tables: pandas and Python objects to Arrow and back, and the file that carries a frame to the workers."""
 
-import json
-import numbers
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -10,37 +8,20 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet
 
-from beam_pipeline import arrays, files
-from beam_pipeline.errors import Error
 from beam_pipeline.sources.base import File
 from beam_pipeline.sources.columns import Wanted
+from recordmill_core import arrays, files
+from recordmill_core.errors import Error
+from recordmill_core.values import Listlike, as_text
 
 _TITLE = "the data"
 _GROUP_BYTES = 8 << 20
 _DEEPEST, _MOST_FIELDS = 32, 100
-_LISTS = list | tuple | set | frozenset | np.ndarray
 _NULLABLE = {pa.bool_(): pd.BooleanDtype(), pa.int64(): pd.Int64Dtype(), pa.uint64(): pd.UInt64Dtype()}
 
 
 def _is_null(value: object) -> bool:
     return value is None or value is pd.NA or value is pd.NaT or (isinstance(value, float) and value != value)
-
-
-def spelled(value: object) -> str | None:
-    """Returns a value as the text that a CSV file would hold."""
-    if _is_null(value):
-        return None
-    if isinstance(value, bool | np.bool_):
-        return str(value).lower()
-    if isinstance(value, numbers.Real) and not isinstance(value, numbers.Integral) and float(value).is_integer():
-        return str(int(float(value)))
-    if isinstance(value, _LISTS | dict):
-        return json.dumps(value if isinstance(value, dict) else list(value), default=_plain, ensure_ascii=False)
-    return value.decode(errors="backslashreplace") if isinstance(value, bytes) else str(value)
-
-
-def _plain(value: object) -> object:
-    return value.tolist() if isinstance(value, np.generic | np.ndarray) else str(value)
 
 
 def from_objects(values: Sequence[Any], depth: int = 0) -> pa.Array:
@@ -56,7 +37,7 @@ def from_objects(values: Sequence[Any], depth: int = 0) -> pa.Array:
         ]
         if keys:
             return pa.StructArray.from_arrays(fields, list(map(str, keys)), mask=pa.array(map(_is_null, values)))
-    elif types and depth < _DEEPEST and all(issubclass(kind, _LISTS) for kind in types):
+    elif types and depth < _DEEPEST and all(issubclass(kind, Listlike) for kind in types):
         lengths = np.array([0 if _is_null(value) else len(value) for value in values])
         return arrays.nest(_items(present, types, depth), lengths, np.array(list(map(_is_null, values))))
     elif depth < _DEEPEST and (len(types) < 2 or types == {int, float}):
@@ -64,7 +45,7 @@ def from_objects(values: Sequence[Any], depth: int = 0) -> pa.Array:
             return arrays.whole(pa.array(values, from_pandas=True))
         except (pa.ArrowException, OverflowError):
             pass
-    return pa.array(map(spelled, values), pa.string())
+    return pa.array([None if _is_null(value) else as_text(value) for value in values], pa.string())
 
 
 def _as_map(dicts: Sequence[Any], depth: int) -> pa.Array:

@@ -6,12 +6,12 @@ import itertools
 import threading
 from typing import NamedTuple
 
-from beam_pipeline import limits
 from beam_pipeline.sources.base import File, Part, open_part
 from beam_pipeline.sources.columns import Wanted, fold
 from beam_pipeline.sources.lines import Rows, Syntax, whole_lines
 from beam_pipeline.sources.options import SourceOptions
 from beam_pipeline.sources.text_files import Dialect, bom_bytes, check_utf8, too_long
+from recordmill_core import limits
 
 _DELIMITERS = ",\t;|"
 _ROWS = 100

@@ -14,13 +14,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.json
 
-from beam_pipeline import arrays, limits
-from beam_pipeline.errors import Error
 from beam_pipeline.sources.base import File, Part, block, open_part
 from beam_pipeline.sources.columns import descend, fold
 from beam_pipeline.sources.frames import from_objects
 from beam_pipeline.sources.lines import Rows
 from beam_pipeline.sources.text_files import Dialect, TextSource, bom_bytes
+from recordmill_core import arrays, limits
+from recordmill_core.errors import Error
 
 # Arrow recurses into nested values, so a line with this many brackets, which may be nested too deep, is kept from it.
 _BRACKETS = 1000

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow.compute as pc
 
-from beam_pipeline import arrays
+from recordmill_core import arrays
 
 _LF, _CR = 10, 13
 

@@ -10,13 +10,13 @@ from typing import Any, NamedTuple
 
 import pyarrow as pa
 
-from beam_pipeline import files
-from beam_pipeline.errors import Error, listed, nearest
-from beam_pipeline.hashing import hash_strings
 from beam_pipeline.sources import not_data
 from beam_pipeline.sources.base import File
 from beam_pipeline.sources.formats import format_of, without_format
 from beam_pipeline.sources.options import SourceOptions
+from recordmill_core import files
+from recordmill_core.errors import Error, listed, nearest
+from recordmill_core.hashing import hash_strings
 
 
 class Listing(NamedTuple):

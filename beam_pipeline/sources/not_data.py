@@ -7,10 +7,10 @@ import contextlib
 import re
 from collections.abc import Collection, Iterator
 
-from beam_pipeline import files
-from beam_pipeline.errors import Error
-from beam_pipeline.folder.manifest import CHECKPOINTS, LOGS, Manifest, ModelCard, Predictions
-from beam_pipeline.folder.staging import PREFIX
+from recordmill_core import files
+from recordmill_core.errors import Error
+from recordmill_core.folder.manifest import CHECKPOINTS, LOGS, Manifest, ModelCard, Predictions
+from recordmill_core.folder.staging import PREFIX
 
 HIDDEN, OTHER, LINK, OUTPUT = "hidden", "not data", "links to files that are read", "earlier output of recordmill"
 _HIDDEN = re.compile(r"(^|/)(\.[^/]*|_[^/=]*)(/|$)")

@@ -8,7 +8,7 @@ from typing import Annotated, Any, Literal
 import pydantic
 from pydantic import BeforeValidator, Field, NonNegativeInt
 
-from beam_pipeline.options import Options, Paths, Text, Texts
+from recordmill_core.options import Options, Paths, Text, Texts
 
 _PLACEHOLDER = re.compile(r"\{([^{}]+)\}")
 

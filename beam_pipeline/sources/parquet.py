@@ -7,10 +7,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet
 
-from beam_pipeline import arrays, files, limits
-from beam_pipeline.errors import Error
 from beam_pipeline.sources import sizes
 from beam_pipeline.sources.base import File, Part, Source, block
+from recordmill_core import arrays, files, limits
+from recordmill_core.errors import Error
 
 _MOST_ROWS = 1 << 16
 _LEAST_VALUE_BYTES = 6

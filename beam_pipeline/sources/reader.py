@@ -10,14 +10,14 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from beam_pipeline import arrays
-from beam_pipeline.errors import PLEASE_REPORT, Error
-from beam_pipeline.hashing import mix
 from beam_pipeline.sources.base import FAULT, FILE, LINE, ORIGIN, PLACE, RAW, RECORD, ROW, File, Part, Source
 from beam_pipeline.sources.columns import NoColumn, Wanted, descend, leaves
 from beam_pipeline.sources.explode import explode
 from beam_pipeline.sources.formats import FORMATS
 from beam_pipeline.sources.options import SourceOptions
+from recordmill_core import arrays
+from recordmill_core.errors import PLEASE_REPORT, Error
+from recordmill_core.hashing import mix
 
 
 class Span(NamedTuple):

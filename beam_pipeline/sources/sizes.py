@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from beam_pipeline import arrays, limits
+from recordmill_core import arrays, limits
 
 
 def cell_bytes(cells: pa.Array, over_limit: bool = True) -> np.ndarray:

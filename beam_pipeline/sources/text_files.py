@@ -11,10 +11,10 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from beam_pipeline import arrays, files, limits
-from beam_pipeline.errors import Error
 from beam_pipeline.sources.base import File, Part, Source, can_be_cut, join_parts, open_part
 from beam_pipeline.sources.lines import Rows, Syntax, whole_lines
+from recordmill_core import arrays, files, limits
+from recordmill_core.errors import Error
 
 _LINE_END = re.compile(rb"\r\n|\n|\r(?=[^\n])")
 _SURVEY_BYTES = 8 << 20

@@ -6,9 +6,9 @@ from collections.abc import Iterator
 import numpy as np
 import pyarrow as pa
 
-from beam_pipeline import limits, records
-from beam_pipeline.errors import Error
 from beam_pipeline.sources.base import File, Part, Source, block, can_be_cut, open_part
+from recordmill_core import limits, records
+from recordmill_core.errors import Error
 
 _LENGTH = struct.Struct("<Q")
 _DECODED_AT_ONCE = 4096

@@ -6,6 +6,7 @@ COPY --from=gcr.io/dataflow-templates-base/python311-template-launcher-base:late
 WORKDIR /opt/recordmill
 COPY pyproject.toml setup.py README.md constraints.txt ./
 COPY beam_pipeline beam_pipeline
+COPY recordmill_core recordmill_core
 COPY trainer trainer
 COPY recordmill recordmill
 RUN pip install --no-cache-dir --constraint constraints.txt .

@@ -4,10 +4,11 @@ from typing import Any
 
 import click
 
-from beam_pipeline import cli, console
+from beam_pipeline.prepare import command
+from recordmill_core import console
 
 
-@click.command(context_settings=cli.TAKES_BEAM_FLAGS)
+@click.command(context_settings=command.TAKES_BEAM_FLAGS)
 @click.option("--spec", required=True)
 @click.option("--out", required=True)
 @click.option("--sdk_container_image", required=True)
@@ -16,11 +17,11 @@ from beam_pipeline import cli, console
 @click.option("--limit", type=click.IntRange(1))
 @click.option("--compression", type=click.Choice(["gzip"]))
 @click.option("--reuse_transform")
-@cli.beam_flags
+@command.beam_flags
 def launch(sdk_container_image: str, beam_args: tuple[str, ...], **options: Any) -> None:
     """Write the job file of `recordmill prepare`."""
     image = [f"--sdk_container_image={sdk_container_image}", "--sdk_location=container"]
-    cli.run_prepare(**options, beam_args=[*beam_args, *image], wait=False)
+    command.run_prepare(**options, beam_args=[*beam_args, *image], wait=False)
 
 
 if __name__ == "__main__":

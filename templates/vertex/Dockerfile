@@ -6,7 +6,7 @@ ARG TENSORFLOW=tensorflow[and-cuda]==2.21.0
 WORKDIR /opt/recordmill
 COPY constraints.txt templates/vertex/requirements.txt ./
 RUN pip install --no-cache-dir --constraint constraints.txt --requirement requirements.txt "$TENSORFLOW"
-COPY beam_pipeline beam_pipeline
+COPY recordmill_core recordmill_core
 COPY trainer trainer
 
 ENTRYPOINT ["python", "-m", "trainer.task"]

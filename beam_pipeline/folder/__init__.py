@@ -1,1 +1,0 @@
-"""What data and model folders hold, and how they are published and opened. Nothing here imports Beam."""

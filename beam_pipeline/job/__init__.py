@@ -1,1 +1,0 @@
-"""The Beam pipelines, and the plain functions that their steps run."""

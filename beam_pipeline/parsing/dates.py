@@ -1,0 +1,89 @@
+"""Dates and times written as text. Only the order of day and month is ever in doubt, and the caller decides it."""
+
+import contextlib
+from collections.abc import Iterable
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from recordmill_core import arrays
+
+INSTANT = pa.timestamp("us", "UTC")
+_TIMES = ("", " %H:%M", " %H:%M:%S", " %H:%M:%S.%f", " %I:%M %p", " %I:%M:%S %p", " %H:%M:%S %z")
+_NAMED = ("%d {} %Y", "{} %d, %Y", "{} %d %Y", "%d-{}-%Y", "%d-{}-%y", "%a, %d {} %Y", "%A, {} %d, %Y")
+_DATES = {
+    None: (
+        "%Y-%m-%d",
+        "%Y/%m/%d",
+        "%Y.%m.%d",
+        "%d.%m.%Y",
+        "%d.%m.%y",
+        *tuple(date.format(month) for date in _NAMED for month in ("%b", "%B")),
+    ),
+    "day-first": ("%d/%m/%Y", "%d-%m-%Y", "%d/%m/%y"),
+    "month-first": ("%m/%d/%Y", "%m-%d-%Y", "%m/%d/%y"),
+}
+_SHAPES = {
+    None: r"^\d{4}[-/.]\d|^\d\d?\.\d\d?\.\d\d|[A-Za-z]{3}.*\d\d",
+    "day-first": r"^\d\d?[-/]\d\d?[-/]\d\d",
+    "month-first": r"^\d\d?[-/]\d\d?[-/]\d\d",
+}
+ORDERS = ("day-first", "month-first")
+_OFFSET = r"\d:?\d\d(?:\.\d+)?\s?(?:Z|UTC|[-+]\d\d:?(?:\d\d)?)$"
+_PROBES = 32
+
+
+def localized(times: pa.Array, timezone: str) -> pa.Array:
+    """Returns instants, reading times that have no zone as local to `timezone`."""
+    if getattr(times.type, "tz", None) is None:
+        times = times.cast(pa.timestamp("us"), safe=False)
+        if timezone != "UTC":
+            times = pc.assume_timezone(times, timezone, ambiguous="earliest", nonexistent="latest")
+    return times.cast(INSTANT, safe=False)
+
+
+def by_format(text: pa.Array, format: str, timezone: str) -> pa.Array:
+    """Reads text with one strptime format, giving null where it does not fit."""
+    series = text.to_pandas()
+    series = series.mask(series.isin(["now", "today"]))  # pandas would read these from the clock.
+    parsed = pd.to_datetime(series, format=format, errors="coerce", utc=True, cache=False)
+    instants = arrays.whole(pa.array(parsed)).cast(INSTANT, safe=False)
+    if timezone == "UTC" or "%z" in format.lower():
+        return instants
+    local = localized(instants.cast(pa.timestamp("us")), timezone)
+    return pc.if_else(pc.match_substring_regex(text, _OFFSET), instants, local) if format == "ISO8601" else local
+
+
+def parse(text: pa.Array, order: str | None, timezone: str) -> pa.Array:
+    """Reads every spelling that leaves no doubt and, given an `order`, those such as 01/02/2024."""
+    for kind in (pa.timestamp("us"), INSTANT):
+        with contextlib.suppress(pa.ArrowInvalid):
+            text.drop_null()[:_PROBES].cast(kind)  # A cast that fails is slow, so it is tried on a few first.
+            return localized(text.cast(kind), timezone)
+    encoded = text.dictionary_encode()
+    distinct = encoded.dictionary
+    instants = _fill(pa.nulls(len(distinct), INSTANT), distinct, r"^\d{4}-?\d\d-?\d\d", ["ISO8601"], timezone)
+    for family in dict.fromkeys([order, None]):
+        formats = [date + time for date in _DATES[family] for time in _TIMES]
+        instants = _fill(instants, distinct, _SHAPES[family], formats, timezone)
+    return instants.take(encoded.indices)
+
+
+def _fill(instants: pa.Array, text: pa.Array, shape: str, formats: Iterable[str], timezone: str) -> pa.Array:
+    """Reads the texts of a shape that are still unread, with each format in turn."""
+    unread = arrays.mask(instants.is_null())
+    unread[np.flatnonzero(unread)] = arrays.mask(pc.match_substring_regex(text.filter(unread), shape))
+    formats = list(formats)
+    # A format that fits some of the first texts probably fits most, so those go first.
+    for probes in (_PROBES, None):
+        for format in formats:
+            if not unread.any():
+                return instants
+            left = text.filter(unread)
+            if probes and by_format(left[:probes], format, timezone).null_count == len(left[:probes]):
+                continue
+            instants = pc.replace_with_mask(instants, pa.array(unread), by_format(left, format, timezone))
+            unread &= arrays.mask(instants.is_null())
+    return instants

@@ -1,0 +1,1 @@
+"""The `prepare` job: from a spec to a data folder."""

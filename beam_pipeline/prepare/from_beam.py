@@ -1,0 +1,119 @@
+"""Feeds rows from the user's own Beam pipeline into `prepare`."""
+
+import dataclasses
+import uuid
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, Literal
+
+import apache_beam as beam
+import pyarrow as pa
+
+from beam_pipeline.prepare.launch import ENTRIES, checked_code, make_plan
+from beam_pipeline.rows.inputs import sources_of
+from beam_pipeline.sources import frames, tasks
+from beam_pipeline.sources.base import File, Part
+from beam_pipeline.sources.columns import Wanted
+from beam_pipeline.spec.spec import Spec, SpecLike
+from recordmill_core import files
+from recordmill_core.errors import Error
+from recordmill_core.folder.manifest import Manifest
+from recordmill_core.folder.staging import Staging, stage
+from recordmill_core.process import import_transform
+
+_DICTS_AT_ONCE, _SPILL_BYTES = 8192, 32 << 20
+_ASSUMED_BYTES = 1 << 30
+
+
+class _Spill(beam.DoFn):
+    """Writes rows to Parquet files. A failed bundle's files are never named, so they are never read."""
+
+    def __init__(self, wanted: Wanted, staging: Staging) -> None:
+        self._wanted, self._staging = wanted, staging
+
+    def start_bundle(self) -> None:
+        self._dicts: list[Mapping[str, Any]] = []
+        self._tables: list[pa.Table] = []
+
+    def process(self, element: Any) -> Iterator[File]:
+        with self._staging.guard():
+            if not isinstance(element, Mapping):
+                yield from self._add(element)
+                return
+        self._dicts.append(element)
+        if len(self._dicts) == _DICTS_AT_ONCE:
+            yield from self._add_dicts()
+
+    def finish_bundle(self) -> Iterator[Any]:
+        yield from map(beam.window.GlobalWindows.windowed_value, [*self._add_dicts(), *self._flush()])
+
+    def _add_dicts(self) -> Iterator[File]:
+        if dicts := self._dicts:
+            keys, self._dicts = dict.fromkeys(key for row in dicts for key in row), []
+            yield from self._add(
+                pa.table({str(key): frames.from_objects([row.get(key) for row in dicts]) for key in keys})
+            )
+
+    def _add(self, rows: object) -> Iterator[File]:
+        table = frames.to_table(rows, self._wanted)
+        if self._tables and table.schema != self._tables[0].schema:
+            yield from self._flush()
+        self._tables.append(table)
+        if sum(own.nbytes for own in self._tables) > _SPILL_BYTES:
+            yield from self._flush()
+
+    def _flush(self) -> Iterator[File]:
+        if tables := self._tables:
+            self._tables = []
+            yield frames.spill(pa.concat_tables(tables), self._staging.temp("rows", f"{uuid.uuid4().hex}.parquet"))
+
+
+def _tasks(_: None, spilled: Sequence[File]) -> Iterator[tasks.Task]:
+    if not spilled:
+        raise Error("the PCollection has no rows, so the split 'train' is empty.")
+    ordered = sorted(spilled, key=lambda file: file.path)
+    sources = [dataclasses.replace(file, index=index, salt=index) for index, file in enumerate(ordered)]
+    return tasks.batched(map(Part, sources), tasks.task_bytes(sources))
+
+
+class Prepare(beam.PTransform):
+    """Takes dicts, or Arrow record batches, and gives the path of the data folder once it is whole.
+
+    The rows have no order, so the spec must split them by a `key` or a `column`. `sample` is a DataFrame of some of
+    them, on which what the spec leaves open is settled; it is needed where the spec has `steps`.
+    """
+
+    def __init__(
+        self,
+        spec: SpecLike,
+        out: files.PathLike,
+        overwrite: bool = False,
+        sample: object = None,
+        materialize: bool = False,
+        compression: Literal["gzip"] | None = None,
+    ) -> None:
+        super().__init__()
+        loaded = Spec.load(spec)
+        if loaded.splitter.source_column is None and len(loaded.splitter.names) > 1:
+            raise Error(
+                "the rows of a PCollection have no place to be dealt out by. Give `split` a `key` or a `column`."
+            )
+        if loaded.steps and sample is None:
+            raise Error("pass `sample`, a DataFrame of some rows, to show which columns the steps add.")
+        loaded, code = loaded.reading_from([]), checked_code(loaded)
+        with stage(files.resolve(out), Manifest, overwrite, ENTRIES) as staging:
+            sources = [] if sample is None else sources_of(loaded, code, sample, staging)[1].files
+            plan = make_plan(loaded, code, sources, staging, 16, compression)
+        # Any batch of dicts may lack a column, as long as some row has it.
+        layout = dataclasses.replace(plan.layout, optional=frozenset(plan.layout.sources))
+        sharding = plan.sharding._replace(source_bytes=_ASSUMED_BYTES)
+        self._plan = dataclasses.replace(
+            plan, layout=layout, sharding=sharding, materialize=materialize, is_sized=False
+        )
+
+    def expand(self, rows: beam.PCollection) -> beam.PCollection:
+        import_transform()
+        from beam_pipeline.prepare.pipeline import Mill
+
+        spilled = rows | "Spill" >> beam.ParDo(_Spill(self._plan.layout.reader.wanted, self._plan.staging))
+        planned = rows.pipeline | beam.Create([None]) | "Plan" >> beam.FlatMap(_tasks, beam.pvalue.AsList(spilled))
+        return planned | beam.Reshuffle() | Mill(self._plan)

@@ -1,0 +1,100 @@
+"""Rejected rows: where each came from, why it was rejected, and whether there are too many."""
+
+import collections
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from beam_pipeline.rows.typed import TypedRows
+from beam_pipeline.sources.base import FAULT, FILE, LINE, RAW, ROW
+from recordmill_core import arrays
+from recordmill_core.errors import Error, brief
+from recordmill_core.values import as_text
+
+Reject = dict[str, Any]
+_VALUE_CHARACTERS = 200
+_REASONS_SHOWN = 5
+
+
+def rejects_of(rows: TypedRows) -> list[tuple[int, Reject]]:
+    """Returns each rejected row's index and its description, in the order of the block."""
+    found: list[tuple[int, Reject]] = []
+    if rows.block[FAULT].null_count < len(rows.block):
+        where = np.flatnonzero(arrays.mask(rows.block[FAULT].is_valid()))
+        found += _described(rows, where, None, rows.block[FAULT].take(where).to_pylist())
+    for column, fault in rows.faults:
+        where = np.flatnonzero(fault.rows)
+        found += _described(rows, where, column, [fault.reason] * len(where))
+    return sorted(found, key=lambda pair: pair[0])
+
+
+def _described(
+    rows: TypedRows, where: np.ndarray, column: str | None, reasons: list[str]
+) -> Iterator[tuple[int, Reject]]:
+    origin = (rows.cells[name].take(where).to_pylist() for name in (FILE, LINE, ROW))
+    values = _shown(rows.cells[RAW if column is None else column].take(where))
+    for index, file, line, row, value, reason in zip(where.tolist(), *origin, values, reasons, strict=True):
+        place = {"row": row + 1} if line is None else {"line": line}
+        yield index, {"file": str(rows.files[file]), **place, "column": column, "value": value, "reason": reason}
+
+
+def _shown(values: pa.Array) -> Iterator[str | None]:
+    for value in (
+        pc.list_slice(values, 0, _VALUE_CHARACTERS, return_fixed_size_list=False)
+        if arrays.is_list(values.type)
+        else values
+    ).to_pylist():
+        value = value[0] if isinstance(value, list) and len(value) == 1 else value
+        text = as_text(value[:_VALUE_CHARACTERS] if isinstance(value, list | bytes) else value)
+        yield text and text[:_VALUE_CHARACTERS]
+
+
+def where(reject: Reject) -> str:
+    return f"{reject['file']}, " + (f"line {reject['line']}" if "line" in reject else f"row {reject['row']}")
+
+
+def why(reject: Reject) -> str:
+    cell = "" if reject["value"] is None else f" holds {brief(reject['value'])}"
+    return reject["reason"] if reject["column"] is None else f"column {reject['column']!r}{cell}: {reject['reason']}"
+
+
+def stop_if_sample_misled(rows: TypedRows) -> None:
+    for column, fault in rows.faults:
+        if fault.contradicts_sample:
+            _, reject = next(_described(rows, np.flatnonzero(fault.rows)[:1], column, [fault.reason]))
+            raise Error(
+                f"{where(reject)}, {why(reject)}. The option was inferred from a sample that was not like this."
+            )
+
+
+@dataclass
+class Reasons:
+    """How often each reason was given, with a row that it was given for."""
+
+    counts: collections.Counter[tuple[str | None, str]] = field(default_factory=collections.Counter)
+    examples: dict[tuple[str | None, str], Reject] = field(default_factory=dict)
+
+    def count(self, reject: Reject) -> None:
+        key = (reject["column"], reject["reason"])
+        self.counts[key] += 1
+        self.examples.setdefault(key, reject)
+
+    def add(self, other: "Reasons") -> None:
+        self.counts.update(other.counts)
+        for key, example in other.examples.items():
+            self.examples[key] = min(self.examples.get(key, example), example, key=_order)
+
+    def commonest(self, most: int) -> list[tuple[int, Reject]]:
+        return [(count, self.examples[key]) for key, count in self.counts.most_common(most)]
+
+    def error(self, headline: str) -> Error:
+        lines = [f"  {count:,} like {where(row)}, {why(row)}" for count, row in self.commonest(_REASONS_SHOWN)]
+        return Error("\n".join([f"{headline} The commonest reasons:", *lines]))
+
+
+def _order(reject: Reject) -> tuple[str, int]:
+    return reject["file"], reject.get("line") or reject["row"]

@@ -1,0 +1,60 @@
+"""Reads a data folder's records back as Arrow, through the TFRecord source."""
+
+from collections.abc import Iterable, Iterator, Mapping
+
+import numpy as np
+import pyarrow as pa
+
+from beam_pipeline.parsing import cells, dates
+from beam_pipeline.sources.base import File, Part
+from beam_pipeline.sources.columns import Wanted
+from beam_pipeline.sources.options import SourceOptions
+from beam_pipeline.sources.reader import Reader, ReadLog
+from recordmill_core import arrays, files
+from recordmill_core.storage import Storage
+
+_TYPES = {"text": pa.string(), "bytes": pa.large_binary(), "float32": pa.float32(), "boolean": pa.bool_()}
+WIRE_TYPES = {"bytes": pa.large_binary(), "float": pa.float32(), "int64": pa.int64()}
+
+
+def shard_part(path: str) -> Part:
+    return Part(File(path, files.size(path) or 0, "tfrecord"))
+
+
+def wire_blocks(paths: Iterable[str], columns: Mapping[str, Storage]) -> Iterator[dict[str, pa.Array]]:
+    """Yields the columns as an Example holds them: lists, null where absent."""
+    reader = Reader(SourceOptions(), Wanted(tuple(columns), frozenset(columns)))
+    for block in reader.blocks(map(shard_part, paths), ReadLog()):
+        yield {
+            name: arrays.whole(block[name]).cast(pa.large_list(WIRE_TYPES[own.wire])) for name, own in columns.items()
+        }
+
+
+def _typed(lists: pa.Array, storage: Storage) -> pa.Array:
+    """Gives a stored column its own type."""
+    if storage.type == "text" and storage.is_list:
+        items, lengths = arrays.unnest(lists)
+        return arrays.nest(items.cast(pa.string()), lengths)
+    if storage.is_list and storage.size:
+        items, lengths = arrays.unnest(lists)
+        return arrays.nest(
+            pa.FixedSizeListArray.from_arrays(items, storage.size), lengths // storage.size, lengths == 0
+        )
+    if storage.is_list or storage.size:
+        return lists
+    values = cells.single(lists, cells.Faults())
+    if storage.type == "float64":
+        numbers = np.frombuffer(arrays.unpack(values.fill_null(bytes(8)))[0].tobytes(), "<f8")
+        return pa.array(numbers, mask=arrays.mask(values.is_null()))
+    return values.cast(_TYPES.get(storage.type, dates.INSTANT))
+
+
+def tables(paths: Iterable[str], columns: Mapping[str, Storage]) -> Iterator[pa.Table]:
+    for block in wire_blocks(paths, columns):
+        yield pa.table({name: _typed(lists, columns[name]) for name, lists in block.items()})
+
+
+def no_rows(columns: Mapping[str, Storage]) -> pa.Table:
+    return pa.table(
+        {name: _typed(pa.array([], pa.large_list(WIRE_TYPES[own.wire])), own) for name, own in columns.items()}
+    )

@@ -1,0 +1,64 @@
+"""Packs the running copy of recordmill for Dataflow's workers, pinned to the versions that are installed beside it."""
+
+import base64
+import hashlib
+import importlib.metadata
+import tomllib
+import zipfile
+from pathlib import Path
+
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
+
+_ROOT = Path(__file__).parents[2]
+_PACKAGES = ("beam_pipeline", "recordmill", "recordmill_core", "trainer")
+
+
+def _project() -> tuple[str, list[str]]:
+    """Returns the version and the requirements: a checkout's own, or else those that were installed."""
+    if (path := _ROOT / "pyproject.toml").is_file():
+        project = tomllib.loads(path.read_text(encoding="utf-8")).get("project", {})
+        if project.get("name") == "recordmill":
+            return project["version"], project["dependencies"]
+    return importlib.metadata.version("recordmill"), importlib.metadata.requires("recordmill") or []
+
+
+def pinned(requirements: list[str]) -> list[str]:
+    """Returns the installed version of everything that the requirements lead to."""
+    versions: dict[str, str] = {}
+    pending = list(requirements)
+    while pending:
+        requirement = Requirement(pending.pop())
+        name = canonicalize_name(requirement.name)
+        if name not in versions and (not requirement.marker or requirement.marker.evaluate({"extra": ""})):
+            versions[name] = importlib.metadata.version(name)
+            pending += importlib.metadata.requires(name) or []
+    return [f"{name}=={version}" for name, version in sorted(versions.items())]
+
+
+def build_wheel(folder: str) -> str:
+    version, requirements = _project()
+    paths = [
+        path
+        for package in _PACKAGES
+        for path in sorted((_ROOT / package).rglob("*"))
+        if path.suffix in (".py", ".html")
+    ]
+    contents = {path.relative_to(_ROOT).as_posix(): path.read_bytes() for path in paths}
+    info = f"recordmill-{version}.dist-info"
+    lines = ["Metadata-Version: 2.1", "Name: recordmill", f"Version: {version}"]
+    contents[f"{info}/METADATA"] = "\n".join(
+        [*lines, *(f"Requires-Dist: {pin}" for pin in pinned(requirements)), ""]
+    ).encode()
+    contents[f"{info}/WHEEL"] = b"Wheel-Version: 1.0\nGenerator: recordmill\nRoot-Is-Purelib: true\nTag: py3-none-any\n"
+    record = [f"{name},sha256={_digest(data)},{len(data)}" for name, data in contents.items()]
+    contents[f"{info}/RECORD"] = "\n".join([*record, f"{info}/RECORD,,", ""]).encode()
+    wheel = Path(folder, f"recordmill-{version}-py3-none-any.whl")
+    with zipfile.ZipFile(wheel, "w", zipfile.ZIP_DEFLATED) as archive:
+        for name, data in contents.items():
+            archive.writestr(name, data)
+    return str(wheel)
+
+
+def _digest(data: bytes) -> str:
+    return base64.urlsafe_b64encode(hashlib.sha256(data).digest()).rstrip(b"=").decode()

@@ -1,0 +1,132 @@
+"""The spec: what to read, how to split it, and which features and labels to make."""
+
+import os
+from collections.abc import Mapping
+from typing import Annotated, Any, Literal, Self
+
+import pydantic
+from pydantic import Field, PrivateAttr
+from pydantic.json_schema import SkipJsonSchema
+
+from beam_pipeline.kinds import Feature, Kind, Label
+from beam_pipeline.sources.options import SourceOptions, SourceSection
+from beam_pipeline.spec.splits import Split, SplitSection
+from beam_pipeline.spec.yaml_file import read_yaml
+from recordmill_core import files, limits
+from recordmill_core.errors import Error
+from recordmill_core.folder.training import Training
+from recordmill_core.options import Function, FunctionRef, Functions, Options, Text, Texts, check
+
+SpecLike = files.PathLike | Mapping[str, Any]
+
+
+class Spec(Options):
+    """A recordmill spec."""
+
+    verbatim: SkipJsonSchema[bool] = False
+    """Whether it is for a graph of format 1, whose tokens are exactly as they were written."""
+    source: SourceSection = Field(default_factory=SourceOptions)
+    """A file, glob, folder or list of them, or a mapping of reader options."""
+    split: SplitSection | None = None
+    """Named fractions with an optional `key`, or a `column` with optional `starts`."""
+    keep: Texts = Field(default_factory=list)
+    """Columns stored as text and passed through to predictions."""
+    steps: Functions = Field(default_factory=list)
+    """Functions from a DataFrame to a DataFrame that add columns and drop rows."""
+    step_inputs: SkipJsonSchema[dict[str, Literal["text", "integer", "number", "boolean", "datetime"]]] = Field(
+        default_factory=dict
+    )
+    """The type in the sample of each column that only the steps see."""
+    features: Annotated[dict[Text, Feature], Field(min_length=1, max_length=limits.COLUMNS)]
+    labels: dict[Text, Label] = Field(default_factory=dict)
+    transform: Function | None = None
+    """A tf.Transform preprocessing_fn whose outputs join the features."""
+    code: Texts = Field(default_factory=list)
+    """Further Python files that your functions import. No others are copied into the folders."""
+    max_rejected: Annotated[float, Field(ge=0, le=1)] = 0.01
+    """The share of rows that may be rejected before the job fails."""
+    train: Training = Field(default_factory=Training)
+
+    _where: str = PrivateAttr("spec")
+    _base: str = PrivateAttr("")
+
+    @classmethod
+    def load(cls, spec: SpecLike, verbatim: bool = False) -> Self:
+        """Reads and checks a spec file or dict. `verbatim` says that it is for a graph of format 1."""
+        if isinstance(spec, Mapping):
+            given, where, base = spec, "spec", os.getcwd()
+        else:
+            path = files.resolve(spec)
+            given, where, base = read_yaml(path), files.name(path), files.parent(path)
+        if not isinstance(given, Mapping):
+            raise Error(f"{where} must be a mapping with keys such as source, features and labels.")
+        loaded = check(cls, {"verbatim": verbatim, **given}, where, base)
+        loaded._where, loaded._base = where, base
+        return loaded
+
+    @pydantic.model_validator(mode="after")
+    def _agrees_with_itself(self) -> Self:
+        if max(len(self.splitter.names), len(self.source.path) * self.source.is_split) > limits.SPLITS:
+            raise ValueError(f"there are over {limits.SPLITS} splits, the limit.")
+        if self.split and self.source.is_split:
+            raise ValueError("source.path already names the splits, so `split` must be left out.")
+        for name, label in self.labels.items():
+            column = label.column_of(name)
+            for other, feature in self.features.items():
+                if other == name or column in (feature.column_of(other), *feature.ingredients()):
+                    raise ValueError(
+                        f"the label {name!r} is also the feature {other!r}, which gives the model the answer. "
+                        "Remove the feature."
+                    )
+            if name in self.keep or f"{name}_score" in self.keep:
+                raise ValueError(f"keep: predictions use the names {name!r} and '{name}_score' for the label.")
+        if "error" in (*self.keep, *self.labels):
+            raise ValueError("predictions use the name 'error' for rows that cannot be scored. Choose another name.")
+        for name, feature in self.features.items():
+            feature.check_among(name, self.features)
+        self.train.check_features(self.features)
+        return self
+
+    @property
+    def base(self) -> str:
+        """The folder that relative paths start from."""
+        return self._base
+
+    @property
+    def fields(self) -> dict[str, Kind]:
+        """The features, then the labels."""
+        return {**self.features, **self.labels}
+
+    @property
+    def splitter(self) -> Split:
+        return self.split or Split()
+
+    @property
+    def functions(self) -> list[FunctionRef]:
+        return [*self.steps, *([self.transform] if self.transform else []), *self.train.functions]
+
+    def place(self, name: str) -> str:
+        """Says where a feature or label stands in the spec, to begin an error."""
+        return f"{self._where}, {'labels' if name in self.labels else 'features'}.{name}"
+
+    def place_of_column(self, column: str) -> str:
+        """Says where the spec asks for a source column, to begin an error."""
+        for name, kind in self.fields.items():
+            if column in (kind.column_of(name), *kind.ingredients()):
+                return self.place(name)
+        return f"{self._where}, {'keep' if column in self.keep else 'split'}"
+
+    def with_fields(self, fields: Mapping[str, Kind]) -> Self:
+        return self.model_copy(
+            update={
+                "features": {name: fields[name] for name in self.features},
+                "labels": {name: fields[name] for name in self.labels},
+            }
+        )
+
+    def reading_from(self, paths: list[str]) -> Self:
+        return self.model_copy(update={"source": self.source.model_copy(update={"path": paths})})
+
+    def as_dict(self) -> dict[str, Any]:
+        """Returns the spec as plain values that `load` reads back."""
+        return self.model_dump(mode="json", exclude_none=True)

@@ -1,0 +1,1 @@
+"""What data and model folders hold, and how they are published and opened."""

@@ -1,0 +1,158 @@
+"""The manifest of a data folder, and the card of a model folder."""
+
+import math
+from collections.abc import Iterable
+from typing import Any, Literal
+
+import numpy as np
+import pydantic
+from pydantic import Field
+
+from recordmill_core.errors import Error, listed, suggest
+from recordmill_core.folder.contents import Contents, InnerPath
+from recordmill_core.folder.tensors import Target, Tensor
+from recordmill_core.storage import Entry, Storage
+
+REPORT, SAVED_MODEL, SIGNATURE, METRICS = "report.html", "saved_model", "signature.json", "metrics.json"
+CHECKPOINTS, LOGS = "checkpoints", "logs"
+# For each shard, the byte offset and the number of rows of each run of records, so that a reader can start at any.
+RUNS = "runs.json"
+# Rows of one group, such as one `split.key`, share a point: one of this many, stored in this type.
+POINTS, POINT_TYPE = 1 << 16, np.dtype("<u2")
+_BATCH_LOGITS = 1 << 21
+
+
+class Column(Storage):
+    """A feature of the stored Examples."""
+
+    source: str
+    fields: list[str]
+    """The features and labels that are made from it."""
+    is_plain: bool = False
+    """Whether it holds the cells unchanged, to be kept or crossed."""
+    kept: bool = False
+
+
+class Rows(Entry):
+    read: int
+    written: int
+    rejected: int
+    filtered: int
+
+
+class SplitFiles(Entry):
+    rows: int
+    files: list[InnerPath]
+    materialized: list[InnerPath] = Field(default_factory=list)
+    points: list[InnerPath] = Field(default_factory=list)
+    """Files that hold, end to end, the point of each row's group. There are none where rows have no groups."""
+
+
+class Predictions(Contents):
+    """Of a folder of shards. Readers of Parquet pass over a name that starts with an underscore."""
+
+    FILE = "_SUCCESS.json"
+    NOUN = "set of predictions"
+
+    rows: int
+    unscored: int
+
+    def _is_shard(self, path: str) -> bool:
+        return True
+
+
+class Description(Contents):
+    """What data folders and model folders both say."""
+
+    spec: dict[str, Any]
+    columns: dict[str, Column]
+    targets: dict[str, Target]
+    graph: str
+    """Equal in folders that share a transform graph."""
+
+    @pydantic.model_validator(mode="before")
+    @classmethod
+    def _from_format_1(cls, given: dict[str, Any]) -> dict[str, Any]:
+        """Says in today's terms how a graph of format 1 reads its cells."""
+        if given.get("format_version") != 1:
+            return given
+        spec = given["spec"] | {"verbatim": True}
+        for section in ("features", "labels"):
+            spec[section] = {
+                name: options | {"single_key": True} if options["kind"] == "set" and "lookup" in options else options
+                for name, options in spec[section].items()
+            }
+        return given | {"spec": spec}
+
+    @property
+    def served_columns(self) -> dict[str, Column]:
+        """The columns that a prediction needs: all but those that only labels are made from."""
+        return {
+            name: own for name, own in self.columns.items() if own.is_plain or set(own.fields) - self.targets.keys()
+        }
+
+    @property
+    def output_width(self) -> int:
+        return sum(target.width for target in self.targets.values())
+
+    @property
+    def rows_for_outputs(self) -> int:
+        """The most rows in a batch whose logits, with what is made of them, take little memory."""
+        return max(16, _BATCH_LOGITS // max(1, self.output_width))
+
+    def column_of(self, field: str) -> str | None:
+        """Returns the name of the stored column that a feature or label is made from."""
+        return next((name for name, column in self.columns.items() if field in column.fields), None)
+
+
+class Manifest(Description):
+    FILE = "manifest.json"
+    NOUN = "data set"
+
+    rows: Rows
+    splits: dict[str, SplitFiles]
+    compression: Literal["gzip"] | None = None
+    tensors: dict[str, Tensor]
+    vocabularies: dict[str, InnerPath]
+    reading: list[dict[str, Any]]
+    """What was decided about the source's files: each decision with the number of files that it holds for."""
+    unknown: dict[str, dict[str, float]]
+    """Per feature and split, the share of sampled tokens that the vocabulary lacks."""
+    notes: list[str]
+    recipe: str = ""
+    """Equal for the same spec, code, source files and options."""
+    transform: str | None = None
+    """A digest of the spec's `transform`."""
+
+    def _published(self, paths: Iterable[str]) -> set[str]:
+        """Leaves out the shards of an attempt that the runner gave up on."""
+        shards = {path for split in self.splits.values() for path in (*split.files, *split.materialized)}
+        return {path for path in super()._published(paths) if path in shards or not self._is_shard(path)}
+
+    def _is_shard(self, path: str) -> bool:
+        return path.startswith(("records/", "materialized/"))
+
+    @property
+    def tensor_bytes(self) -> int:
+        """How much memory one row takes after the graph."""
+        return sum(math.prod(own.shape) * (4 if own.dtype == "float32" else 8) for own in self.tensors.values())
+
+    @property
+    def batch_rows(self) -> int:
+        """How many rows to score at once: a model's activations take many times the memory of its inputs."""
+        return min(2048, max(16, (2 << 20) // self.tensor_bytes), self.rows_for_outputs)
+
+    def split(self, name: str) -> SplitFiles:
+        if name not in self.splits:
+            raise Error(f"there is no split {name!r}, only {listed(self.splits)}. {suggest(name, self.splits)}")
+        return self.splits[name]
+
+
+class ModelCard(Description):
+    FILE = "model.json"
+    NOUN = "model"
+
+    thresholds: dict[str, list[float]]
+    """For boolean and set labels, the logit from which each class is chosen."""
+    batch_rows: int
+    """How many rows to score at once."""

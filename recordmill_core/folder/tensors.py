@@ -1,0 +1,58 @@
+"""Describes what the transform graph gives, well enough to build a model on it."""
+
+from typing import Literal
+
+from pydantic import Field
+
+from recordmill_core.folder.contents import InnerPath
+from recordmill_core.storage import Entry
+
+# Feature ids: the vocabulary starts after these two.
+MISSING_ID, UNKNOWN_ID, FIRST_ID = 0, 1, 2
+
+
+class Tensor(Entry):
+    """An output of the graph, described well enough to build a model on it."""
+
+    feature: str = ""
+    role: Literal[
+        "number", "flag", "id", "ids", "bag", "weights", "vector", "steps", "mask", "image", "label", "codes", "other"
+    ]
+    """The last two are for outputs of the spec's `transform`: ids with nothing reserved, and anything else."""
+    dtype: Literal["float32", "float64", "int64", "string"] = "float32"
+    shape: list[int] = Field(default_factory=list)
+    """Without the batch dimension."""
+    ids: int | None = None
+    """One more than the largest id."""
+    first_rare_id: int | None = None
+    """Where the ids start that were seen so seldom that they can stand in for unknown tokens."""
+    is_ordered: bool = False
+    """Whether a list of ids is words in order, not a set."""
+    is_robust: bool = False
+    """Whether a model should read this, not the feature's own tensor, in which outliers have blurred the rest."""
+    quantiles: list[float] | None = None
+    """Of a number, from its lowest in training to its highest."""
+    mean: list[float] | None = None
+    std: list[float] | None = None
+    low: list[float] | None = None
+    """With `high`, the range of each position of a vector in training."""
+    high: list[float] | None = None
+
+
+class Target(Entry):
+    """What a model must predict for one label."""
+
+    task: Literal["category", "set", "boolean", "number"]
+    classes: list[str] = Field(default_factory=list)
+    counts: list[int] = Field(default_factory=list)
+    """Training rows per class."""
+    mean: float = 0
+    std: float = 1
+    low: float | None = None
+    """With `high`, the range of a number in training. A value beyond it counts in the loss as its end."""
+    high: float | None = None
+    file: InnerPath | None = None
+
+    @property
+    def width(self) -> int:
+        return len(self.classes) if self.task in ("category", "set") else 1

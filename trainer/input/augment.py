@@ -1,0 +1,117 @@
+"""Changes training rows afresh in each epoch: stored values before the graph, and images once it has decoded them."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from recordmill_core.errors import Error
+from recordmill_core.folder import graph
+from recordmill_core.folder.manifest import Column
+from recordmill_core.folder.training import Augment
+from recordmill_core.options import FunctionRef
+from trainer.input.folders import Data
+from trainer.input.python_calls import call_python, seeded, to_array, to_python
+
+Change = Callable[[Any, tf.Tensor], Any]  # Of a batch of values, with a seed of two integers.
+_DEFAULT_RATES = {"word_dropout": 0.1, "word_shuffle": 1.0, "image_flip": 0.5}
+
+
+def word_dropout(texts: tf.Tensor, seed: tf.Tensor, rate: float) -> tf.Tensor:
+    words = tf.strings.split(texts)
+    kept = words.with_flat_values(tf.random.stateless_uniform(tf.shape(words.flat_values), seed) >= rate)
+    left = tf.strings.reduce_join(tf.ragged.boolean_mask(words, kept), 1, separator=" ")
+    return tf.where(tf.equal(left, ""), texts, left)
+
+
+def word_shuffle(texts: tf.Tensor, seed: tf.Tensor, rate: float) -> tf.Tensor:
+    words = tf.strings.split(texts)
+    noise = tf.random.stateless_uniform(tf.shape(words.flat_values), seed, 0, 1 << 32, tf.int64)
+    order = tf.argsort(words.value_rowids() * (1 << 32) + noise)
+    shuffled = tf.strings.reduce_join(words.with_flat_values(tf.gather(words.flat_values, order)), 1, separator=" ")
+    return tf.where(tf.random.stateless_uniform(tf.shape(texts), seed) < rate, shuffled, texts)
+
+
+def image_flip(images: tf.Tensor, seed: tf.Tensor, rate: float) -> tf.Tensor:
+    is_flipped = tf.random.stateless_uniform([tf.shape(images)[0], 1, 1, 1], seed) < rate
+    return tf.where(is_flipped, tf.reverse(images, [2]), images)
+
+
+_BUILT_IN = {"word_dropout": word_dropout, "word_shuffle": word_shuffle, "image_flip": image_flip}
+
+
+def _each_value(function: Callable[[Any], Any], name: FunctionRef, absent: object) -> Change:
+    """Calls a plain function on each row's value, but for missing ones."""
+
+    def change(values: tf.Tensor, seed: tf.Tensor) -> tf.Tensor:
+        def body(rows: np.ndarray, seed: np.ndarray) -> np.ndarray:
+            result = rows.copy()
+            present = np.flatnonzero(((rows != absent) & (rows == rows)).reshape(len(rows), -1).any(1))
+            with seeded(int(seed[0])):
+                changed = [function(to_python(row)) for row in rows[present]]
+            if changed:
+                result[present] = to_array(changed, values.dtype)
+            return result
+
+        return tf.ensure_shape(call_python(body, name, [values, seed], [values.dtype])[0], values.shape)
+
+    return change
+
+
+def _each_list(function: Callable[[Any], Any], name: FunctionRef, size: int | None) -> Change:
+    def change(lists: tf.RaggedTensor, seed: tf.Tensor) -> tf.RaggedTensor:
+        def body(items: np.ndarray, splits: np.ndarray, seed: np.ndarray) -> list[np.ndarray]:
+            rows = [to_python(row.reshape(-1, size) if size else row) for row in np.split(items, splits[1:-1])]
+            with seeded(int(seed[0])):
+                changed = [to_array(list(function(row)), lists.dtype).ravel() for row in rows]
+            return [np.concatenate(changed), np.array(list(map(len, changed)), np.int64)]
+
+        items, lengths = call_python(body, name, [lists.values, lists.row_splits, seed], [lists.dtype, tf.int64])
+        return tf.RaggedTensor.from_row_lengths(tf.reshape(items, [-1]), tf.reshape(lengths, [-1]))
+
+    return change
+
+
+class Augmenter:
+    def __init__(self, data: Data, augments: Mapping[str, Augment]) -> None:
+        self._stored: list[tuple[str, Column, Change]] = []
+        self._decoded: dict[str, Change] = {}
+        for feature, augment in augments.items():
+            if (name := data.manifest.column_of(feature)) is None:
+                raise Error(f"augment.{feature}: a cross stores nothing to change. Augment what it is made from.")
+            column, is_image = data.manifest.columns[name], data.manifest.tensors[feature].role == "image"
+            change = self._change(feature, augment, column, is_image, data)
+            if is_image:
+                self._decoded[feature] = change
+            else:
+                self._stored.append((name, column, change))
+
+    @staticmethod
+    def _change(feature: str, augment: Augment, column: Column, is_image: bool, data: Data) -> Change:
+        if augment.function:
+            function = data.code.load(augment.function, "augment")
+            if column.is_list:
+                return _each_list(function, augment.function, column.size)
+            return _each_value(
+                function, augment.function, None if is_image or column.type == "float64" else column.absent
+            )
+        kind = str(augment.kind)
+        if not (is_image if kind == "image_flip" else column.type == "text" and not column.is_list):
+            raise Error(f"augment.{feature}: {kind} is for {'images' if kind == 'image_flip' else 'text'}.")
+        rate = _DEFAULT_RATES[kind] if augment.rate is None else augment.rate
+        return lambda values, seed: _BUILT_IN[kind](values, seed, rate)
+
+    def __bool__(self) -> bool:
+        return bool(self._stored or self._decoded)
+
+    def before_graph(self, raw: graph.Tensors, seed: tf.Tensor) -> graph.Tensors:
+        for index, (name, column, change) in enumerate(self._stored):
+            own = tf.random.experimental.stateless_fold_in(seed, index)
+            raw = raw | {name: graph.encoded(change(graph.decoded(raw[name], column), own), column)}
+        return raw
+
+    def after_graph(self, tensors: graph.Tensors, seed: tf.Tensor) -> graph.Tensors:
+        for index, (name, change) in enumerate(self._decoded.items(), len(self._stored)):
+            tensors = tensors | {name: change(tensors[name], tf.random.experimental.stateless_fold_in(seed, index))}
+        return tensors

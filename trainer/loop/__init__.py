@@ -1,0 +1,1 @@
+"""Trains a network: the schedule, the steps, the strategies and the checkpoints."""

@@ -1,0 +1,134 @@
+"""The training loop: rounds of steps, each ending in an evaluation, until more rounds bring nothing."""
+
+import math
+import time
+from collections.abc import Iterator
+from typing import Any
+
+import tensorflow as tf
+
+from recordmill_core import progress
+from recordmill_core.errors import Error
+from recordmill_core.folder.training import Training
+from trainer.input.datasets import Input
+from trainer.input.folders import Data
+from trainer.input.python_calls import seeded
+from trainer.input.records import Selection
+from trainer.loop.checkpoints import Checkpoint, Round, State
+from trainer.loop.evaluation import Evaluator
+from trainer.loop.schedule import Schedule
+from trainer.loop.stepper import Stepper
+from trainer.loop.strategies import Cluster
+from trainer.model.metrics import Scorer
+
+_AVERAGES_PER_ROUND = 8
+_AVERAGED_SHARE = 0.25  # The average spans about this share of the steps so far.
+_SMALLEST_GAIN = 1e-3
+_EVAL_ROWS, _EVAL_BYTES = 50_000, 128 << 20
+_CHECKPOINT_SECONDS = 5
+
+
+class Fitter:
+    def __init__(self, data: Data, training: Training, cluster: Cluster, state: State, checkpoint: Checkpoint) -> None:
+        self._data, self._training, self._cluster, self._checkpoint = data, training, cluster, checkpoint
+        self.state, self.schedule = state, Schedule.of(training, data, cluster.strategy.num_replicas_in_sync)
+        self._train = Input(data, "train", training.augment)
+        with seeded(training.seed):  # Keras's layers draw their own seeds from Python's generator.
+            self._stepper = Stepper(data, training, cluster, self.schedule.batch_size, self.schedule.rate)
+        self.model = self._stepper.averaged
+        self._evaluate = Evaluator(self.model, data.manifest)
+        self._best = checkpoint.restore(self._stepper.variables) if state.step else []
+        self._saved = -math.inf
+
+    def score(self, split: str) -> dict[str, Scorer]:
+        return self._evaluate(self._in_order(split, Selection()), self.state.thresholds)
+
+    def rounds(self) -> Iterator[Round]:
+        """Trains, and leaves the best weights in `model`."""
+        state, schedule = self.state, self.schedule
+        if state.last_step is None:
+            first_point = self._data.point_after(schedule.held_out) if schedule.held_out else 0
+            batches, watched = self._batches(Selection(between=(first_point, 1))), self._watched()
+            while state.step < schedule.most_steps and not self._has_stalled():
+                yield self._round(batches, schedule.most_steps, watched)
+            if self._best:
+                self._stepper.restart_from(self._best)
+            # Held-out rows have done their work, so a few more steps learn from them too.
+            more = math.ceil(state.best_step / 2) if schedule.held_out else 0
+            state.last_step, self._best = min(schedule.most_steps, state.step + more), []
+        if state.step < state.last_step:
+            batches = self._batches(Selection())
+            while state.step < state.last_step:
+                yield self._round(batches, state.last_step, [])
+        self._save()
+
+    def _has_stalled(self) -> bool:
+        losses = [own.eval_loss for own in self.state.history if own.eval_loss is not None]
+        recent, earlier = losses[-self.schedule.patience :], losses[: -self.schedule.patience]
+        return bool(earlier) and min(recent) > min(earlier) - max(_SMALLEST_GAIN * min(earlier), _SMALLEST_GAIN / 10)
+
+    def _round(self, batches: Iterator[Any], last_step: int, watched: list[Any]) -> Round:
+        state, start, total = self.state, self.state.step, 0.0
+        end = min(last_step, start + self.schedule.round_steps)
+        while steps := min(end - state.step, math.ceil(self.schedule.round_steps / _AVERAGES_PER_ROUND)):
+            total += steps * self._stepper.run(batches, steps)
+            state.step += steps
+            age = state.step if state.last_step is None else state.best_step
+            self._stepper.average(min(1.0, steps / (_AVERAGED_SHARE * age)))
+            progress.advance(state.job, steps * self.schedule.batch_size, steps)
+        if not math.isfinite(total):
+            raise Error(f"the loss stopped being finite by step {state.step:,}. Lower train.learning_rate.")
+        state.history.append(Round(step=state.step, train_loss=total / (end - start), eval_loss=self._watch(watched)))
+        if time.monotonic() > self._saved + _CHECKPOINT_SECONDS:
+            self._save()
+        return state.history[-1]
+
+    def _watch(self, watched: list[Any]) -> float | None:
+        """Returns the loss on the watched rows, and keeps the weights if it is the best so far."""
+        if not watched:
+            return None
+        scorers, state = self._evaluate(watched, {}), self.state
+        loss = self._cluster.agreed(sum(scorer.loss for scorer in scorers.values()))
+        if all(own.eval_loss is None or loss < own.eval_loss for own in state.history):
+            self._best, state.best_step = self.model.get_weights(), state.step
+            for name, scorer in scorers.items():
+                scorer.thresholds = state.thresholds[name] = scorer.best_thresholds()
+                if self.schedule.held_out:
+                    state.held_out[name] = scorer.metrics()
+        return loss
+
+    def _save(self) -> None:
+        if self._cluster.is_chief:
+            start = time.monotonic()
+            self._checkpoint.save(self.state, self._stepper.variables, self._best)
+            # A large model's checkpoints are spaced out, so that they take a small share of the time.
+            self._saved = time.monotonic() + 20 * (time.monotonic() - start)
+
+    def _watched(self) -> list[Any]:
+        """Returns the rows that decide when to stop: all of eval, or an even sample of it that fits in memory."""
+        data, held_out = self._data, self.schedule.held_out
+        if (split := "train" if held_out else data.eval_split) is None:
+            return []
+        most = min(_EVAL_ROWS, _EVAL_BYTES // data.manifest.tensor_bytes)
+        share = min(held_out or 1, max(most / data.splits[split], 1 / 1024))
+        batches = self._in_order(split, Selection(between=(0, data.point_after(share) if held_out else share)))
+        return list(batches.take(2 * most // data.manifest.batch_rows + 1))  # One group may be very large.
+
+    def _in_order(self, split: str, selection: Selection) -> tf.data.Dataset:
+        size = self._data.manifest.batch_rows
+        batches = Input(self._data, split).epochs(
+            tf.data.Dataset.range(1), size, False, selection, self._evaluate.names
+        )
+        return batches.rebatch(size).prefetch(2)
+
+    def _batches(self, selection: Selection) -> Iterator[Any]:
+        """Returns endless batches of one fixed shape, so that no worker runs out before another."""
+        first = (self._training.seed << 32) + 2 * self.state.step
+
+        def for_worker(context: tf.distribute.InputContext) -> tf.data.Dataset:
+            size = context.get_per_replica_batch_size(self.schedule.batch_size)
+            own = Selection((context.input_pipeline_id, context.num_input_pipelines), selection.between)
+            batches = self._train.epochs(tf.data.Dataset.counter(first, 2), size, True, own, self._evaluate.names)
+            return batches.rebatch(size, drop_remainder=True).prefetch(4)
+
+        return iter(self._cluster.strategy.distribute_datasets_from_function(for_worker))

@@ -1,0 +1,164 @@
+"""Turns the graph's outputs into vectors, by the role that the manifest gives each.
+
+Only Keras's own layers are used, so that model.keras loads where recordmill is not installed.
+"""
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from typing import NamedTuple, TypeAlias
+
+import keras
+import numpy as np
+from keras import layers, ops
+from numpy.typing import ArrayLike
+
+from recordmill_core.folder.tensors import Tensor
+
+Vector: TypeAlias = keras.KerasTensor
+LARGE_ROWS = 200_000  # From here on, the rows regularise a model by themselves, and speed counts for more.
+_FLOAT32 = np.finfo(np.float32)
+_LARGEST_Z = 10
+
+
+class Given(NamedTuple):
+    input: keras.KerasTensor
+    tensor: Tensor
+    beside: Mapping[str, keras.KerasTensor]
+    """The `weights` or `mask` that follows it."""
+
+
+def _joined(vectors: Sequence[Vector]) -> Vector:
+    return vectors[0] if len(vectors) == 1 else layers.Concatenate()(list(vectors))
+
+
+def _side_by_side(group: Sequence[Given]) -> Vector:
+    """Stacking along the last axis would copy value by value."""
+    return ops.transpose(ops.stack([given.input for given in group]))
+
+
+def _table(rows: int, width: int, spread: float) -> layers.Embedding:
+    return layers.Embedding(rows, width, embeddings_initializer=keras.initializers.RandomUniform(-spread, spread))
+
+
+def _z_scores(values: Vector, mean: ArrayLike, std: ArrayLike, low: ArrayLike, high: ArrayLike) -> Vector:
+    """Keeps values within their range in training, since nothing was learned beyond it, and standardises them."""
+    mean, std, low, high = (np.float32(np.clip(end, _FLOAT32.min, _FLOAT32.max)) for end in (mean, std, low, high))
+    return (ops.minimum(ops.maximum(values, low), high) - mean) / np.maximum(std, _FLOAT32.tiny)
+
+
+def _standardised(given: Given) -> Vector:
+    tensor = given.tensor
+    values = ops.expand_dims(given.input, -1) if tensor.role == "steps" and len(tensor.shape) == 1 else given.input
+    scores = _z_scores(values, tensor.mean or [0], tensor.std or [1], tensor.low or [-np.inf], tensor.high or [np.inf])
+    return ops.clip(scores, -_LARGEST_Z, _LARGEST_Z)
+
+
+def numbers(group: Sequence[Given], rows: int) -> Vector:
+    """Encodes how far each number is through each of its quantile bins, so that a steep response is easy to learn."""
+    affordable = (4096 if rows < LARGE_ROWS else 256) // len(group)
+    bins = int(np.clip(min(math.sqrt(rows) / 2, affordable), 4, 96))
+    slopes, intercepts = np.zeros((2, len(group), bins), np.float32)
+    mean, std, low, high = np.zeros((4, len(group)))
+    for index, given in enumerate(group):
+        quantiles = np.array(given.tensor.quantiles or [0.0])
+        (mean[index],), (std[index],) = given.tensor.mean or [0.0], given.tensor.std or [1.0]
+        low[index], high[index] = quantiles[0], quantiles[-1]
+        chosen = np.unique(np.linspace(0, len(quantiles) - 1, bins + 1).round().astype(int))
+        edges = (quantiles[chosen] - mean[index]) / std[index]
+        widths = np.maximum(np.diff(edges), 1e-6)
+        slopes[index, : len(widths)], intercepts[index, : len(widths)] = 1 / widths, -0.5 - edges[:-1] / widths
+    scores = _z_scores(_side_by_side(group), mean, std, low, high)
+    through = ops.clip(ops.expand_dims(scores, 2) * slopes + intercepts, -0.5, 0.5)
+    width = 8 if len(group) <= 100 else 2
+    start = keras.initializers.RandomNormal(stddev=1.0 / math.sqrt(bins))
+    embed = layers.EinsumDense("bnk,nkd->bnd", (len(group), width), bias_axes="nd", kernel_initializer=start)
+    return _joined([layers.Flatten()(embed(through)), ops.clip(scores, -_LARGEST_Z, _LARGEST_Z)])
+
+
+def flags(group: Sequence[Given], rows: int) -> Vector:
+    return _side_by_side(group)
+
+
+def single_ids(group: Sequence[Given], rows: int) -> Vector:
+    """All columns share one table, so a step has one look-up and one update however many there are."""
+    sizes = [given.tensor.ids or 1 for given in group]
+    ids = _side_by_side(group) + np.cumsum([0, *sizes[:-1]])
+    return layers.Flatten()(_table(sum(sizes), 16 if len(group) <= 16 else 8, 0.05)(ids))
+
+
+def token_lists(given: Given) -> Vector:
+    """The mean of the tokens, and the strongest match of each of some patterns of neighbours."""
+    present = ops.expand_dims(ops.cast(given.input > 0, keras.config.dtype_policy().compute_dtype), -1)
+    embedded = _table(given.tensor.ids or 1, 64, 0.05)(given.input) * present
+    total = ops.sum(embedded, 1) * ops.rsqrt(ops.maximum(ops.sum(present, 1), 1))
+    if not given.tensor.is_ordered:
+        return total
+    embedded = layers.SpatialDropout1D(0.2)(embedded)
+    patterns = layers.Conv1D(128, 3, padding="same", activation="relu")(embedded)
+    return _joined([total, ops.max(patterns * present, 1)])
+
+
+def bag(given: Given) -> Vector:
+    weights = layers.Dropout(0.3)(given.beside["weights"])
+    return layers.Dot(1)([weights, _table(given.tensor.ids or 1, 64, 0.01)(given.input)])
+
+
+def vector(given: Given) -> Vector:
+    return layers.Dropout(0.1)(_standardised(given)) if given.tensor.shape[0] > 32 else _standardised(given)
+
+
+def steps(given: Given) -> Vector:
+    mask = ops.expand_dims(ops.cast(given.beside["mask"], keras.config.dtype_policy().compute_dtype), -1)
+    values = _standardised(given)
+    places = ops.cumsum(mask, 1) / ops.maximum(ops.sum(mask, 1, keepdims=True), 1)
+    hidden = _joined([values, places]) * mask
+    for dilation in (1, 3):
+        hidden = layers.Conv1D(48, 3, padding="same", dilation_rate=dilation, activation="relu")(hidden) * mask
+    count = ops.sum(mask, 1)
+    return _joined([ops.sum(hidden, 1) / ops.maximum(count, 1), ops.max(hidden, 1), ops.log1p(count)])
+
+
+def image(given: Given) -> Vector:
+    hidden, width = layers.Rescaling(4, -2)(given.input), 16
+    while width == 16 or min(hidden.shape[1:3]) > 4:
+        hidden = layers.Conv2D(min(width, 128), 3, padding="same", activation="relu", kernel_initializer="he_normal")(
+            hidden
+        )
+        hidden, width = layers.MaxPooling2D(padding="same")(hidden), 2 * width
+    return layers.Dropout(0.2)(layers.Flatten()(hidden))
+
+
+def codes(given: Given) -> Vector:
+    return layers.Flatten()(_table(given.tensor.ids or 1, 16, 0.05)(ops.mod(given.input, given.tensor.ids)))
+
+
+def other(given: Given) -> Vector:
+    """Nothing is known of its scale, so large values are drawn in."""
+    return ops.arcsinh(ops.cast(ops.reshape(given.input, (-1, math.prod(given.tensor.shape))), "float32"))
+
+
+_TOGETHER: dict[str, Callable[[Sequence[Given], int], Vector]] = {"number": numbers, "flag": flags, "id": single_ids}
+_ALONE: dict[str, Callable[[Given], Vector]] = {
+    "ids": token_lists,
+    "bag": bag,
+    "vector": vector,
+    "steps": steps,
+    "image": image,
+    "codes": codes,
+    "other": other,
+}
+
+
+def encode(inputs: Mapping[str, keras.KerasTensor], tensors: Mapping[str, Tensor], rows: int) -> Vector:
+    """Returns one vector a row. `rows` is the size of the training split."""
+    blurred = {tensor.feature for tensor in tensors.values() if tensor.is_robust}
+    names = [name for name in inputs if name not in blurred]
+    given = [
+        Given(
+            inputs[name], tensors[name], {tensors[after].role: inputs[after] for after in names[index + 1 : index + 2]}
+        )
+        for index, name in enumerate(names)
+    ]
+    groups = {role: [own for own in given if own.tensor.role == role] for role in _TOGETHER}
+    vectors = [_TOGETHER[role](group, rows) for role, group in groups.items() if group]
+    return _joined(vectors + [_ALONE[own.tensor.role](own) for own in given if own.tensor.role in _ALONE])

@@ -1,0 +1,129 @@
+"""Builds the Keras model from the manifest: the default one, or the user's own."""
+
+import contextlib
+import re
+import warnings
+from collections.abc import Iterator, Mapping
+from typing import NamedTuple
+
+import keras
+import numpy as np
+from keras import layers, ops
+
+from recordmill_core.errors import Error, listed
+from recordmill_core.folder.code import blamed_on, title
+from recordmill_core.folder.manifest import Manifest
+from recordmill_core.folder.tensors import Target
+from recordmill_core.folder.training import Training
+from recordmill_core.names import unused_name
+from trainer.input.folders import Data
+from trainer.model.encoders import LARGE_ROWS, encode
+
+_MEMBERS, _WIDTH, _DROPOUT = 8, 128, 0.15
+# Over all members, so that a wide table, or a label with many classes, gets fewer.
+_ENSEMBLE_INPUTS, _ENSEMBLE_OUTPUTS = 8192, 8192
+
+
+class Network(NamedTuple):
+    """Two views of the same weights. Each maps a dict of features to a dict of logits; for a number, of z-scores."""
+
+    whole: keras.Model
+    """Gives [batch, width]."""
+    members: keras.Model
+    """Gives [batch, members, width] for an ensemble, whose members are trained apart."""
+
+
+def feature_names(manifest: Manifest) -> list[str]:
+    return [name for name, tensor in manifest.tensors.items() if tensor.role != "label" and tensor.dtype != "string"]
+
+
+@contextlib.contextmanager
+def _policy(precision: str) -> Iterator[None]:
+    before = keras.config.dtype_policy()
+    keras.config.set_dtype_policy(precision)
+    try:
+        yield
+    finally:
+        keras.config.set_dtype_policy(before)
+
+
+def build(data: Data, training: Training, precision: str = "float32") -> Network:
+    manifest = data.manifest
+    inputs = {
+        name: keras.Input(manifest.tensors[name].shape, dtype=manifest.tensors[name].dtype, name=own)
+        for name, own in _input_names(feature_names(manifest)).items()
+    }
+    with _policy(precision), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "When providing `inputs` as a dict")
+        if training.model:
+            return _users(data, training, inputs)
+        rows = data.splits["train"]
+        members = _ensemble(encode(inputs, manifest.tensors, rows), manifest.targets, rows)
+        whole = keras.Model(inputs, {name: ops.mean(own, 1) for name, own in members.items()})
+        return Network(whole, keras.Model(inputs, members))
+
+
+def _input_names(names: list[str]) -> dict[str, str]:
+    """Keeps each name, unless it has a slash or Keras might give it to a layer."""
+    kinds = {kind.lower().replace("_", "") for kind in (*dir(layers), *dir(ops), "functional", "sequential")}
+    taken = set(names)
+    return {
+        name: unused_name(f"in_{name.replace('/', '_')}", taken)
+        if "/" in name or not name or re.sub(r"_\d+$|_", "", name) in kinds
+        else name
+        for name in names
+    }
+
+
+def _ensemble(encoded: keras.KerasTensor, targets: Mapping[str, Target], rows: int) -> dict[str, keras.KerasTensor]:
+    """Small networks side by side on shared encoders, with a linear path around them all."""
+    count, dropout = 1, 0.0
+    if rows < LARGE_ROWS:
+        outputs_each = sum(target.width for target in targets.values())
+        affordable = min(_ENSEMBLE_INPUTS // encoded.shape[1], _ENSEMBLE_OUTPUTS // outputs_each)
+        count, dropout = int(np.clip(affordable, 1, _MEMBERS)), _DROPOUT
+
+    def each(size: int, gain: float, activation: str | None = None) -> layers.Layer:
+        start = keras.initializers.RandomNormal(stddev=gain / np.sqrt(_WIDTH))
+        return layers.EinsumDense("bki,kio->bko", (count, size), activation, "ko", kernel_initializer=start)
+
+    hidden = layers.Dense(count * _WIDTH, "relu", kernel_initializer="variance_scaling")(encoded)
+    hidden = layers.Dropout(dropout)(layers.Reshape((count, _WIDTH))(hidden))
+    hidden = layers.Dropout(dropout)(each(_WIDTH, 1.4, "relu")(hidden))
+    outputs = {}
+    for name, target in targets.items():
+        direct = layers.Dense(target.width, kernel_initializer="variance_scaling")
+        outputs[name] = ops.cast(each(target.width, 0.3)(hidden) + ops.expand_dims(direct(encoded), 1), "float32")
+        direct.bias.assign(_prior(target, rows))
+    return outputs
+
+
+def _prior(target: Target, rows: int) -> np.ndarray:
+    """Returns the logits of a model that knows only how common each class is."""
+    counts = np.array(target.counts, float) + 1
+    if target.task == "set":
+        return np.log(counts / np.maximum(1, rows + 2 - counts))
+    if target.task == "category":
+        return np.log(counts / counts.mean())
+    return np.log(counts[1:] / counts[:1]) if target.task == "boolean" else np.zeros(1)
+
+
+def _users(data: Data, training: Training, inputs: dict[str, keras.KerasTensor]) -> Network:
+    assert training.model
+    widths = {name: target.width for name, target in data.manifest.targets.items()}
+    function = data.code.load(training.model, "model")
+    with blamed_on(training.model):
+        model = function(dict(inputs), dict(widths))
+        if not isinstance(model, keras.Model):
+            raise Error(f"{title(training.model)} returned {type(model).__name__}, but must return a keras.Model.")
+        taken = model.input if isinstance(getattr(model, "input", None), dict) else inputs
+        outputs = model({name: inputs[name] for name in taken})
+    outputs = outputs if isinstance(outputs, Mapping) else dict.fromkeys(list(widths)[:1], outputs)
+    for name, width in widths.items():
+        if tuple(getattr(outputs.get(name), "shape", ()))[1:] != (width,):
+            raise Error(
+                f"the model of {title(training.model)} must give a dict with the keys {listed(widths)}, "
+                f"and [batch, {width}] logits for {name!r}."
+            )
+    whole = keras.Model(inputs, {name: ops.cast(outputs[name], "float32") for name in widths})
+    return Network(whole, whole)
