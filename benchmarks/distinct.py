@@ -10,15 +10,15 @@ WATCHED = """
 import collections, sys, recordmill
 from beam_pipeline.analysis import counting
 most = collections.Counter()
-def watch(name, size):
-    function = getattr(counting, name)
+def watch(holder, name, size):
+    function = getattr(holder, name)
     def call(*arguments):
         most[name] = max(most[name], size(*arguments))
         return function(*arguments)
-    setattr(counting, name, call)
-watch("spill", lambda counts, *_: sum(len(own.tokens) for own in counts.values()))
-watch("_summed", lambda batches: sum(map(len, batches)))
-watch("merged", lambda one, other, _: len(one.tokens) + len(other.tokens))
+    setattr(holder, name, call)
+watch(counting.TokenCounting, "write", lambda _, counts, path: sum(len(tokens) for tokens, _ in counts.values()))
+watch(counting, "_summed", lambda batches: sum(map(len, batches)))
+watch(counting, "merged", lambda one, other, _: len(one.tokens) + len(other.tokens))
 spec = {"source": sys.argv[1], "features": {"token": "category"}, "split": {"train": 1}}
 manifest = recordmill.prepare(spec, sys.argv[2])
 assert "of 20,000,000 distinct" in manifest.notes[-1], manifest.notes

@@ -6,37 +6,37 @@ from typing import Any, NoReturn
 
 import click
 
-from beam_pipeline.prepare import command as pipeline
+from beam_pipeline.predict.command import predict
+from beam_pipeline.prepare.command import prepare, prepare_options, run_prepare
+from beam_pipeline.runner import command_options
 from recordmill_core import console
 from recordmill_core.errors import Error
 from trainer import task
 
 
-@click.group(commands=[pipeline.prepare, task.train, pipeline.predict])
+@click.group(commands=[prepare, task.train, predict])
 @click.version_option(package_name="recordmill")
 def recordmill() -> None:
     """From one spec: typed TFRecords, a tf.Transform graph and a trained, servable model."""
 
 
-@recordmill.command(context_settings=pipeline.TAKES_BEAM_FLAGS)
+@recordmill.command(context_settings=command_options.TAKES_BEAM_FLAGS)
 @click.argument("spec")
 @click.option("--out", required=True, metavar="DIR", help="The folder for data/ and model/.")
-@pipeline.overwrite
-@pipeline.prepare_options
+@console.overwrite
+@prepare_options
 @task.train_options
 @console.verbose
-@pipeline.beam_flags
+@command_options.beam_flags
 def run(spec: str, out: str, overwrite: bool, **options: Any) -> None:
     """Prepare into DIR/data, then train into DIR/model."""
     data, model = (f"{out.rstrip('/')}/{name}" for name in ("data", "model"))
     preparing = {
-        parameter.name: options.pop(parameter.name)
-        for parameter in pipeline.prepare.params
-        if parameter.name in options
+        parameter.name: options.pop(parameter.name) for parameter in prepare.params if parameter.name in options
     }
     if _can_resume(spec, data, model, overwrite, preparing):
         console.echo(f"{data} is already prepared from this spec and source.")
-    elif not pipeline.run_prepare(spec, data, overwrite=overwrite, wait=True, **preparing):
+    elif not run_prepare(spec, data, overwrite=overwrite, wait=True, **preparing):
         return
     task.run_train((data,), model, overwrite=overwrite, **options)
 
@@ -56,7 +56,7 @@ def _can_resume(spec: str, data: str, model: str, overwrite: bool, preparing: di
 @click.option("--label", "labels", multiple=True, metavar="COLUMN", help="The column to predict; may be repeated.")
 @click.option("--out", default="spec.yaml", show_default=True, metavar="FILE", help="Where to write it; - prints it.")
 @click.option("--encoding", help="Of text that is not UTF-8.")
-@pipeline.overwrite
+@console.overwrite
 def init(data: str, labels: tuple[str, ...], out: str, encoding: str | None, overwrite: bool) -> None:
     """Draft a commented spec from a sample of DATA."""
     from recordmill.draft import draft
@@ -96,4 +96,5 @@ def schema() -> None:
 
 
 def main() -> NoReturn:
+    """The `recordmill` program."""
     console.run(recordmill)

@@ -15,11 +15,11 @@ import pyarrow as pa
 
 from beam_pipeline.kinds.base import Hints
 from beam_pipeline.parsing import numerals
-from beam_pipeline.rows.inference import joined, read_sample
+from beam_pipeline.rows.inference import join_samples, read_sample
 from beam_pipeline.rows.inputs import paths_in
 from beam_pipeline.sources import frames
 from beam_pipeline.sources.base import FAULT, ORIGIN, File
-from beam_pipeline.sources.columns import Wanted, descend, leaves
+from beam_pipeline.sources.columns import ColumnSelection, descend, leaves
 from beam_pipeline.sources.listing import list_files
 from beam_pipeline.sources.options import SourceOptions
 from beam_pipeline.sources.reader import Reader, ReadLog
@@ -103,7 +103,7 @@ def _sample(
     options: SourceOptions, sources: Sequence[File], labels: Sequence[str]
 ) -> tuple[dict[str, pa.Array], int, int]:
     """Returns every column, with nested fields under dotted names; the number of rows; and how many are faulty."""
-    reader = Reader(options, Wanted(tuple(labels), frozenset(labels), others=True), 8 << 20)
+    reader = Reader(options, ColumnSelection(tuple(labels), frozenset(labels), others=True), 8 << 20)
     blocks = read_sample(reader, sources, log := ReadLog())
     found: dict[str, list[pa.Array]] = collections.defaultdict(list)
     for index, block in enumerate(blocks):
@@ -119,7 +119,11 @@ def _sample(
         if label not in log.found:
             raise Error(f"--label: the data has no column {label!r}. {suggest(label, sorted(found.keys() - {label}))}")
     rows = sum(map(len, blocks))
-    return {name: joined(own) for name, own in found.items()}, rows, rows - sum(own[FAULT].null_count for own in blocks)
+    return (
+        {name: join_samples(own) for name, own in found.items()},
+        rows,
+        rows - sum(own[FAULT].null_count for own in blocks),
+    )
 
 
 def draft(data: object, labels: Sequence[str], source: Mapping[str, Any]) -> Draft:
@@ -129,7 +133,7 @@ def draft(data: object, labels: Sequence[str], source: Mapping[str, Any]) -> Dra
         if paths:
             sources = list_files(options).files
         else:
-            table = frames.to_table(data, Wanted(others=True))
+            table = frames.to_table(data, ColumnSelection(others=True))
             spread = np.arange(0, len(table), 1 + len(table) // _FRAME_ROWS)
             sources = [frames.spill(table.take(spread), f"{folder}/data")]
         samples, rows, faulty = _sample(options, sources, labels)

@@ -13,9 +13,9 @@ from beam_pipeline.kinds import FEATURES
 from beam_pipeline.kinds.base import Hints
 from beam_pipeline.kinds.image import Image
 from beam_pipeline.kinds.measures import Counts
-from beam_pipeline.kinds.token_lists import PRINTED_LIST, SEPARATORS
 from beam_pipeline.parsing import cells, numerals
 from beam_pipeline.parsing.faults import Faults
+from beam_pipeline.parsing.lists import PRINTED_LIST, SEPARATORS
 from recordmill_core import arrays
 from recordmill_core.errors import Error
 
@@ -76,12 +76,14 @@ class Guesser:
         """Returns the guess if the kind reads nearly every cell."""
         given = {"kind": kind, **options}
         try:
-            coerced = FEATURES[kind].model_validate(given).settle(self._sample, self._hints).coerce(self._sample)
+            column = (
+                FEATURES[kind].model_validate(given).infer_options(self._sample, self._hints).reader.read(self._sample)
+            )
         except Error:
             return None
-        faulty = np.logical_or.reduce([fault.rows for fault in coerced.faults]).mean() if coerced.faults else 0
-        is_read = faulty <= 0.002 and coerced.values.null_count < len(self._sample)
-        return Guess(given, why, values=coerced.values) if is_read else None
+        faulty = np.logical_or.reduce([fault.rows for fault in column.faults]).mean() if column.faults else 0
+        is_read = faulty <= 0.002 and column.values.null_count < len(self._sample)
+        return Guess(given, why, values=column.values) if is_read else None
 
     def _guesses(self) -> Iterator[Guess]:
         tests: list[Callable[[], Guess | None]] = [self._image, self._floats]
@@ -112,7 +114,7 @@ class Guesser:
             return Guess({"kind": "image"}, "encoded images")
         if self._share(r"(?i)\.(jpe?g|png|gif|bmp|webp)$") > 0.9 and not self._share("://"):
             few = self._text.drop_null()[:20]
-            if Image().settle(few, self._hints).finds(few):
+            if Image().infer_options(few, self._hints).finds(few):
                 return Guess({"kind": "image"}, "paths of image files")
         return None
 

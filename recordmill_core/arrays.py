@@ -41,7 +41,17 @@ def spread(where: np.ndarray) -> pa.Array:
     return pa.array(np.cumsum(where) - 1, mask=~where)
 
 
+def take(values: pa.Array, rows: pa.Array) -> pa.Array:
+    """Takes rows. Lists of floats are taken as bytes, which Arrow copies faster; a null one becomes empty."""
+    if not is_list(values.type) or values.type.value_type != pa.float32():
+        return values.take(rows)
+    items, lengths = unnest(values)
+    as_bytes = pack(numpy(items).view(np.uint8), offsets_of(lengths) * items.type.byte_width)
+    return nest(pa.array(unpack(as_bytes.take(rows))[0].view(np.float32)), lengths[numpy(rows)])
+
+
 def offsets_of(lengths: np.ndarray) -> np.ndarray:
+    """Returns where each of consecutive runs starts, and the last one ends."""
     offsets = np.zeros(len(lengths) + 1, np.int64)
     np.cumsum(lengths, out=offsets[1:])
     return offsets

@@ -50,6 +50,9 @@ verbose = click.option(
 )
 
 
+overwrite = click.option("--overwrite", is_flag=True, help="Replace what recordmill wrote there before.")
+
+
 def options(*decorators: Decorator) -> Decorator:
     """Joins options, so that two commands can share them."""
 

@@ -33,3 +33,6 @@ class Storage(Entry):
         if self.wire == "int64":
             return MISSING_BOOLEAN if self.type == "boolean" else MISSING_TIMESTAMP
         return float("nan") if self.wire == "float" else b""
+
+
+TEXT = Storage(type="text")

@@ -9,7 +9,7 @@ import pytest
 from sample_data import png
 
 import recordmill
-from beam_pipeline.rows.inference import placing_columns, settle
+from beam_pipeline.rows.inference import infer_layout, naming_spec_key
 from beam_pipeline.rows.rejects import rejects_of, stop_if_sample_misled
 from beam_pipeline.rows.typed import TypedRows
 from beam_pipeline.sources.base import Part
@@ -84,13 +84,13 @@ def read_cells(path, features, source=None, **sections):
     """Reads and types rows as the job does, without the job. Returns the good rows by column, and the rejects."""
     spec = Spec.load({"source": {"path": path, **(source or {})}, "features": features, **sections})
     sources = list_files(spec.source).files
-    layout, log = settle(spec, Code({}), sources), ReadLog()
+    layout, log = infer_layout(spec, Code({}), sources), ReadLog()
     columns, rejects, by_index = {name: [] for name in layout.columns}, [], dict(enumerate(sources))
-    with placing_columns(spec):
+    with naming_spec_key(spec):
         for block in layout.reader.blocks(map(Part, sources), log):
             rows = TypedRows(block, layout, by_index).finish()
             stop_if_sample_misled(rows)
-            rejects += [reject for _, reject in rejects_of(rows)]
+            rejects += rejects_of(rows).values()
             for name, (values, _) in rows.stored.items():
                 columns[name] += values.filter(rows.good).to_pylist()
         log.check_found(layout.required)

@@ -13,7 +13,7 @@ from helpers import ALL_TRAIN, fails, invoke, write
 import recordmill
 from beam_pipeline.sources import tasks
 from beam_pipeline.sources.base import ROW, Part
-from beam_pipeline.sources.columns import Wanted
+from beam_pipeline.sources.columns import ColumnSelection
 from beam_pipeline.sources.listing import list_files
 from beam_pipeline.sources.options import SourceOptions
 from beam_pipeline.sources.reader import Reader, ReadLog
@@ -69,7 +69,7 @@ def test_tasks_that_share_a_name_or_go_missing_stop_either_job(plain_model, with
 def test_a_row_of_missing_cells_is_a_row_to_predict_on(tmp_path, text, columns, expected, block_bytes):
     write(tmp_path, {"a.csv": text})
     options = SourceOptions(path=[str(tmp_path / "a.csv")], columns=columns)
-    reader, log = Reader(options, Wanted(("x",), keeps_empty_rows=True), block_bytes), ReadLog()
+    reader, log = Reader(options, ColumnSelection(("x",), keeps_empty_rows=True), block_bytes), ReadLog()
     source = reader.source(file := list_files(options).files[0])
     table = pa.concat_tables(reader.blocks(source.parts(list(map(source.survey, source.ranges(file)))), log))
     log.check_whole()
@@ -86,7 +86,7 @@ def test_predictions_do_not_shift_after_an_empty_row(plain_model, tmp_path):
 def test_a_file_that_changes_while_it_is_read_stops_the_job(tmp_path, change):
     write(tmp_path, {"a.csv": "x\n" + "1\n" * 1000, "next": "x\n" + "2\n" * 1000})
     options = SourceOptions(path=[str(tmp_path / "a.csv")])
-    blocks = Reader(options, Wanted(("x",)), 100).blocks(map(Part, list_files(options).files), ReadLog())
+    blocks = Reader(options, ColumnSelection(("x",)), 100).blocks(map(Part, list_files(options).files), ReadLog())
     next(blocks)
     if change == "replaced":
         os.replace(tmp_path / "next", tmp_path / "a.csv")

@@ -147,7 +147,7 @@ def test_a_portable_runner_with_worker_processes_gives_the_local_result(tmp_path
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]
     with subprocess.Popen(
-        [sys.executable, "-c", JOB_SERVER, str(port)], stdin=subprocess.PIPE, stdout=subprocess.PIPE
+        [sys.executable, "-c", JOB_SERVER, str(port)], stdin=subprocess.PIPE, stdout=subprocess.PIPE, process_group=0
     ) as server:
         server.stdout.readline()
         worker = f"--environment_config={sys.executable} -m apache_beam.runners.worker.sdk_worker_main"
@@ -165,10 +165,13 @@ def test_a_portable_runner_with_worker_processes_gives_the_local_result(tmp_path
 
 JOB_SERVER = """
 import os, sys
+from unittest import mock
 from apache_beam.runners.portability.local_job_service import LocalJobServicer
-from beam_pipeline.runner.pipelines import _private_workers
-with _private_workers():
+from grpc._server import _Server
+
+bind = _Server.add_insecure_port  # Beam's servers would listen on every interface.
+with mock.patch.object(_Server, "add_insecure_port", lambda self, at: bind(self, at.replace("[::]", "localhost"))):
     print(LocalJobServicer().start_grpc_server(int(sys.argv[1])), flush=True)
     sys.stdin.read()
-os._exit(0)
+os.killpg(0, 9)  # With its workers.
 """

@@ -11,7 +11,7 @@ from helpers import ALL_TRAIN, fails, read_cells, tensors, write
 from sample_data import png
 
 import recordmill
-from beam_pipeline.rows.inference import settle
+from beam_pipeline.rows.inference import infer_layout
 from beam_pipeline.rows.typed import TypedRows
 from beam_pipeline.sources.base import Part
 from beam_pipeline.sources.listing import list_files
@@ -35,10 +35,10 @@ def read_to_predict(folder, kind, trained_on, cells):
     """Returns each cell's value as a model that was trained on other cells reads it, or "error"."""
     write(folder, {"old.csv": csv(trained_on), "new.csv": csv(cells)})
     spec = Spec.load({"source": folder / "old.csv", "features": {"v": kind}})
-    stored = settle(spec, Code({}), list_files(spec.source).files).spec.as_dict()
+    stored = infer_layout(spec, Code({}), list_files(spec.source).files).spec.as_dict()
     spec = Spec.load(stored | {"source": folder / "new.csv"})
     (file,) = list_files(spec.source).files
-    layout = settle(spec, Code({}), [file], to_predict=True)
+    layout = infer_layout(spec, Code({}), [file], to_predict=True)
     (block,) = layout.reader.blocks([Part(file)], ReadLog())
     rows = TypedRows(block, layout, {0: file}).finish()
     values = rows.stored["v"][0].to_pylist()

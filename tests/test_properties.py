@@ -15,11 +15,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from beam_pipeline.analysis import counting
-from beam_pipeline.kinds.measures import Counts, Moments, Vocabulary
-from beam_pipeline.prepare.launch import checked_code, make_plan
-from beam_pipeline.prepare.writing import mill
+from beam_pipeline.kinds.measures import CountLimits, Counts, Moments, Vocabulary
+from beam_pipeline.prepare.plan import Provenance, checked_code, plan_writing
+from beam_pipeline.prepare.writing import write_task
+from beam_pipeline.rows.inference import infer_layout
 from beam_pipeline.sources.base import LINE, ROW, Part
-from beam_pipeline.sources.columns import Wanted
+from beam_pipeline.sources.columns import ColumnSelection
 from beam_pipeline.sources.listing import list_files
 from beam_pipeline.sources.options import SourceOptions
 from beam_pipeline.sources.reader import Reader, ReadLog
@@ -93,7 +94,7 @@ def test_any_block_size_reads_what_the_csv_module_does(rows, ending, block_bytes
         line = reference.line_num + 1
     with tempfile.NamedTemporaryFile(suffix=".csv") as file:
         Path(file.name).write_bytes(text.encode())
-        reader = Reader(SourceOptions(path=[file.name]), Wanted(("a", "b")), block_bytes)
+        reader = Reader(SourceOptions(path=[file.name]), ColumnSelection(("a", "b")), block_bytes)
         (whole,) = list_files(reader.options).files
         source = reader.source(whole)
         for parts in (source.parts([source.survey(stretch) for stretch in source.ranges(whole)]), [Part(whole)]):
@@ -110,7 +111,8 @@ def test_every_row_is_accounted_for(lines):
         spec = Spec.load(given | {"steps": [lambda frame: frame[~(frame.x < 0)]]})
         with stage(f"{folder}/out", Manifest, False, ()) as staging:
             sources = list_files(spec.source).files
-            tally = mill(Task((Part(sources[0]),)), make_plan(spec, checked_code(spec), sources, staging, 1, None))
+            layout = infer_layout(spec, checked_code(spec), sources)
+            tally = write_task(Task((Part(sources[0]),)), plan_writing(layout, sources, staging, 1, Provenance(None)))
         written = sum(len(records.offsets_in(path.read_bytes())) - 1 for path in Path(folder).rglob("*.tfrecord"))
         rejected = sum(len(path.read_text().splitlines()) for path in Path(folder).rglob("*.jsonl"))
     counts = collections.Counter(lines)
@@ -131,13 +133,16 @@ TOKENS = st.text("ab\0é", min_size=1, max_size=3) | st.text("ab", max_size=2).m
     st.integers(1, 3),
 )
 def test_bucketed_counting_gives_the_commonest_tokens(tasks, most, least, buckets):
-    total = Vocabulary()
+    total, counter = (
+        Vocabulary(),
+        counting.TokenCounting({"unused": CountLimits(1, 1), "t": CountLimits(most, least)}, buckets),
+    )
     with tempfile.TemporaryDirectory() as folder:
         paths = [f"{folder}/{index}" for index in range(len(tasks))]
         for tokens, path in zip(tasks, paths, strict=True):
-            counting.spill({1: Counts.of(pa.array(tokens))}, buckets, path)
+            counter.write({"t": Counts.of(pa.array(tokens))}, path)
         for bucket in range(buckets):
-            for _, share in counting.add_up(bucket, paths, {1: (most, least)}):
+            for _, share in counter.add_up(bucket, paths):
                 assert len(share.tokens) <= most
                 total = counting.merged(total, share, most)
     counts = collections.Counter(token for tokens in tasks for token in tokens)

@@ -134,18 +134,19 @@ def test_o3_o4_the_final_swap_survives_a_stop_at_every_step(tmp_path, is_retried
 
 
 def test_o4_a_retried_bundle_writes_each_row_once(tmp_path, monkeypatch):
-    real, attempts = pipeline.mill, []
+    real, attempts = pipeline.write_task, []
 
-    def retrying(task, plan):
+    def retrying(task, writing):
         with monkeypatch.context() as patch, pytest.raises(ConnectionError):
             patch.setattr(
-                "beam_pipeline.prepare.writing._Mill._measure", lambda self: (_ for _ in ()).throw(ConnectionError())
+                "beam_pipeline.prepare.writing._TaskWriter._measure",
+                lambda self: (_ for _ in ()).throw(ConnectionError()),
             )
-            real(task, plan)
-        attempts.append(real(task, plan))  # As a runner may, this one's output is lost too.
-        return real(task, plan)
+            real(task, writing)
+        attempts.append(real(task, writing))  # As a runner may, this one's output is lost too.
+        return real(task, writing)
 
-    monkeypatch.setattr(pipeline, "mill", lambda task, plan: pipeline.retrying(task, plan))
+    monkeypatch.setattr(pipeline, "write_task", lambda task, writing: pipeline.retrying(task, writing))
     monkeypatch.setattr(pipeline, "retrying", retrying, raising=False)
     spec = {"features": {"x": "number", "t": {"kind": "category", "min_count": 2}}, "max_rejected": 0.5, **ALL_TRAIN}
     manifest = recordmill.prepare(spec, tmp_path, pd.DataFrame({"x": ["1", "2", "bad", "3"], "t": list("aabc")}))
@@ -218,8 +219,7 @@ def test_o3_ctrl_c(out, tmp_path):
 @needs_proc
 def test_o3_kill_leaves_no_worker_and_a_rerun_works(out, tmp_path):
     with stuck_job(tmp_path, *PROCESSES) as (job, _):
-        loopback = {"0100007F", "00000000000000000000000001000000", "0000000000000000FFFF00000100007F"}
-        assert set() < listening(job.pid) <= loopback
+        assert (len(living(job.pid)), listening(job.pid)) == (3, set())
         job.kill()
         assert_all_gone(job)
     assert stored(out) == [1, 2]

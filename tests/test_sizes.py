@@ -12,10 +12,10 @@ from sample_data import png, write_records
 
 import recordmill
 from beam_pipeline.rows import typed as typed_rows
-from beam_pipeline.rows.inference import settle
+from beam_pipeline.rows.inference import infer_layout
 from beam_pipeline.sources import sizes
 from beam_pipeline.sources.base import ORIGIN, Part
-from beam_pipeline.sources.columns import Wanted
+from beam_pipeline.sources.columns import ColumnSelection
 from beam_pipeline.sources.listing import list_files
 from beam_pipeline.sources.options import SourceOptions
 from beam_pipeline.sources.reader import Reader, ReadLog
@@ -28,7 +28,7 @@ BLOCK = 100_000
 
 def blocks(path, *names, others=False, **options):
     source = SourceOptions(path=[str(path)], **options)
-    reader = Reader(source, Wanted(names, others=others), BLOCK)
+    reader = Reader(source, ColumnSelection(names, others=others), BLOCK)
     return list(reader.blocks(map(Part, list_files(source).files), ReadLog()))
 
 
@@ -70,7 +70,7 @@ def test_rows_that_grow_as_they_are_typed_come_in_small_blocks(tmp_path, monkeyp
     write(tmp_path, {"a.csv": "v\n" + "a.png\n" * 100, "a.png": png("red")})
     spec = Spec.load({"source": tmp_path / "a.csv", "features": {"v": kind}})
     (file,) = list_files(spec.source).files
-    layout = settle(spec, Code({}), [file])
+    layout = infer_layout(spec, Code({}), [file])
     counts = [
         rows.good.sum()
         for rows in typed_rows.typed_blocks(layout.reader.blocks([Part(file)], ReadLog()), layout, {0: file})

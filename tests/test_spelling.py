@@ -104,13 +104,15 @@ def test_markers_are_spelled_too():
         "n": {"kind": "number", "missing": [-1, "?"]},
         "b": {"kind": "boolean", "true_values": ["False"], "false_values": ["True"]},
     }
-    read = {name: kind.coerce(frame[name].chunk(0)) for name, kind in Spec.load({"features": kinds}).features.items()}
-    assert [coerced.values.to_pylist() for coerced in read.values()] == [
+    read = {
+        name: kind.reader.read(frame[name].chunk(0)) for name, kind in Spec.load({"features": kinds}).features.items()
+    }
+    assert [column.values.to_pylist() for column in read.values()] == [
         [None, None, "x"],
         [None, None, 1],
         [True, False, None],
     ]
-    assert not any(coerced.faults for coerced in read.values())
+    assert not any(column.faults for column in read.values())
 
 
 def test_labels_vocabularies_and_lookups_share_the_rule(tmp_path):

@@ -1,17 +1,21 @@
 """Counts the tokens of all vocabularies at once, with no worker holding a whole column's distinct values.
 
-Each task spills its counts to a file, in one batch per bucket of token hashes. Each bucket is then added up on its own,
+Each task writes its counts to a file, in one batch per bucket of token hashes. Each bucket is then added up on its own,
 and passes on only the tokens that could still be among a vocabulary's commonest.
 """
 
 import itertools
+import math
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Self
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from beam_pipeline.kinds.measures import Counts, Vocabulary
+from beam_pipeline.kinds import Kind
+from beam_pipeline.kinds.measures import CountLimits, Counts, Vocabulary
 from recordmill_core import arrays, files
 from recordmill_core.hashing import first_words, hash_strings
 
@@ -20,49 +24,70 @@ _SOURCE_BYTES_PER_BUCKET, _MOST_BUCKETS = 64 << 20, 2048
 _PENDING_ROWS = 2_000_000
 
 
-def bucket_count(source_bytes: int, workers: int) -> int:
-    """Returns a multiple of the workers, as a local runner deals the buckets out once."""
-    return min(_MOST_BUCKETS, workers * -(-(source_bytes + 1) // (_SOURCE_BYTES_PER_BUCKET * workers)))
+@dataclass(frozen=True)
+class TokenCounting:
+    """How one job counts."""
+
+    limits: Mapping[str, CountLimits]
+    """By the name of each feature whose vocabulary is learned."""
+    buckets: int
+
+    @classmethod
+    def of(cls, features: Mapping[str, Kind], source_bytes: int, workers: int) -> Self:
+        """There are a multiple of the workers' number of buckets, as a local runner deals them out once."""
+        rules = {name: kind.vocabulary_rule for name, kind in features.items()}
+        buckets = workers * math.ceil((source_bytes + 1) / (_SOURCE_BYTES_PER_BUCKET * workers))
+        return cls(
+            {name: rule.limits for name, rule in rules.items() if rule and rule.limits}, min(_MOST_BUCKETS, buckets)
+        )
+
+    @property
+    def _slots(self) -> dict[str, int]:
+        """The number that stands for each feature in the files."""
+        return {name: slot for slot, name in enumerate(self.limits)}
+
+    def write(self, counts: Mapping[str, Counts], path: str) -> None:
+        """Writes one task's counts, by feature."""
+        slot_of = self._slots
+        slots = np.repeat([slot_of[name] for name in counts], [len(feature.tokens) for feature in counts.values()])
+        tokens = pa.concat_arrays([feature.tokens for feature in counts.values()])
+        columns = [slots.astype(np.uint16), tokens, np.concatenate([feature.counts for feature in counts.values()])]
+        buckets = ((hash_strings(tokens) >> np.uint64(32)).astype(np.uint32) % np.uint32(self.buckets)).astype(
+            np.uint16
+        )
+        by_bucket = pa.record_batch(columns, _SCHEMA).take(np.argsort(buckets, kind="stable"))
+        with files.create(path) as file, pa.ipc.new_file(file, _SCHEMA) as writer:
+            for start, end in itertools.pairwise(arrays.offsets_of(np.bincount(buckets, minlength=self.buckets))):
+                writer.write_batch(by_bucket[start:end])
+
+    def add_up(self, bucket: int, paths: Sequence[str]) -> Iterator[tuple[str, Vocabulary]]:
+        """Yields one bucket's share of each feature's vocabulary."""
+        table = _read_bucket(bucket, paths)
+        slots, tokens, counts = arrays.numpy(table["slot"]), arrays.whole(table["token"]), arrays.numpy(table["count"])
+        order, offsets = (
+            np.argsort(slots, kind="stable"),
+            arrays.offsets_of(np.bincount(slots, minlength=len(self.limits))),
+        )
+        for name, slot in self._slots.items():
+            if len(rows := order[offsets[slot] : offsets[slot + 1]]):
+                common = rows[counts[rows] >= self.limits[name].min_count]
+                share = Vocabulary(tokens.take(common), counts[common], len(rows), int(counts[rows].sum()))
+                yield name, trimmed(share, self.limits[name].max_size)
 
 
-def spill(counts: Mapping[int, Counts], buckets: int, path: str) -> None:
-    """Writes the counts of vocabularies, each under its slot."""
-    tokens = pa.concat_arrays([own.tokens for own in counts.values()])
-    slots = np.repeat(np.array(list(counts), np.uint16), [len(own.tokens) for own in counts.values()])
-    batch = pa.record_batch([slots, tokens, np.concatenate([own.counts for own in counts.values()])], _SCHEMA)
-    which = ((hash_strings(tokens) >> np.uint64(32)).astype(np.uint32) % np.uint32(buckets)).astype(np.uint16)
-    batch, offsets = (
-        batch.take(np.argsort(which, kind="stable")),
-        arrays.offsets_of(np.bincount(which, minlength=buckets)),
-    )
-    with files.create(path) as file, pa.ipc.new_file(file, _SCHEMA) as writer:
-        for start, end in itertools.pairwise(offsets):
-            writer.write_batch(batch[start:end])
-
-
-def add_up(
-    bucket: int, paths: Sequence[str], limits: Mapping[int, tuple[int, int]]
-) -> Iterator[tuple[int, Vocabulary]]:
-    """Yields one bucket's share of each vocabulary. `limits` gives each slot's `max_size` and `min_count`."""
+def _read_bucket(bucket: int, paths: Sequence[str]) -> pa.Table:
+    """Returns a bucket's counts from all the files, summed whenever enough of them wait."""
     pending: list[pa.RecordBatch] = []
     rows = room = 0
     for path in paths:
         with files.open_input(path) as file:
-            pending.append(pa.ipc.open_file(file).get_batch(bucket))
-        rows += len(pending[-1])
+            pending.append(batch := pa.ipc.open_file(file).get_batch(bucket))
+        rows += len(batch)
         if rows > _PENDING_ROWS + room:
             pending = _summed(pending).to_batches()
             rows = sum(map(len, pending))
             room = 2 * rows
-    table = _summed(pending)
-    slots = arrays.numpy(table["slot"])
-    order, sizes = np.argsort(slots, kind="stable"), np.bincount(slots)
-    tokens, counts = arrays.whole(table["token"]), arrays.numpy(table["count"])
-    for slot, own in enumerate(np.split(order, np.cumsum(sizes)[:-1])):
-        if len(own):
-            most, least = limits[slot]
-            common = own[counts[own] >= least]
-            yield slot, trimmed(Vocabulary(tokens.take(common), counts[common], len(own), int(counts[own].sum())), most)
+    return _summed(pending)
 
 
 def _summed(batches: Sequence[pa.RecordBatch]) -> pa.Table:
@@ -70,28 +95,28 @@ def _summed(batches: Sequence[pa.RecordBatch]) -> pa.Table:
     return grouped.aggregate([("count", "sum")]).select(["slot", "token", "count_sum"]).rename_columns(_SCHEMA.names)
 
 
-def merged(one: Vocabulary, other: Vocabulary, most: int) -> Vocabulary:
+def merged(one: Vocabulary, other: Vocabulary, max_size: int) -> Vocabulary:
     """Joins two shares of a vocabulary that have no token in common."""
     tokens, counts = pa.concat_arrays([one.tokens, other.tokens]), np.concatenate([one.counts, other.counts])
     both = Vocabulary(tokens, counts, one.distinct + other.distinct, one.occurrences + other.occurrences)
-    return trimmed(both, most) if len(tokens) > 2 * most else both
+    return trimmed(both, max_size) if len(tokens) > 2 * max_size else both
 
 
-def trimmed(vocabulary: Vocabulary, most: int) -> Vocabulary:
+def trimmed(vocabulary: Vocabulary, max_size: int) -> Vocabulary:
     """Keeps the commonest tokens, in any order. Ties go to the later token in byte order, as in tf.Transform."""
     counts = vocabulary.counts
-    if len(counts) <= most:
+    if len(counts) <= max_size:
         return vocabulary
-    kept, tied = _above(counts, most)
+    kept, tied = _above(counts, max_size)
     # Most tokens tie at a count of one or two. Their first eight bytes nearly always decide, far faster than a sort.
-    ahead, level = _above(_prefixes(vocabulary.tokens.take(tied)), most - len(kept))
+    ahead, level = _above(_prefixes(vocabulary.tokens.take(tied)), max_size - len(kept))
     last = arrays.numpy(pc.array_sort_indices(vocabulary.tokens.take(tied[level]), "descending"))
-    return _taken(vocabulary, np.concatenate([kept, tied[ahead], tied[level][last]])[:most])
+    return _taken(vocabulary, np.concatenate([kept, tied[ahead], tied[level][last]])[:max_size])
 
 
-def _above(keys: np.ndarray, most: int) -> tuple[np.ndarray, np.ndarray]:
-    """Returns the places of the keys above the `most`-th largest, and of those equal to it."""
-    threshold = np.sort(keys)[-most]
+def _above(keys: np.ndarray, max_size: int) -> tuple[np.ndarray, np.ndarray]:
+    """Returns the places of the keys above the `max_size`-th largest, and of those equal to it."""
+    threshold = np.sort(keys)[-max_size]
     return np.flatnonzero(keys > threshold), np.flatnonzero(keys == threshold)
 
 
@@ -99,9 +124,9 @@ def _prefixes(tokens: pa.Array) -> np.ndarray:
     return first_words(tokens).byteswap()
 
 
-def ordered(vocabulary: Vocabulary, most: int) -> Vocabulary:
+def ordered(vocabulary: Vocabulary, max_size: int) -> Vocabulary:
     """Returns the final vocabulary: by falling count, then in falling byte order."""
-    vocabulary = trimmed(vocabulary, most)
+    vocabulary = trimmed(vocabulary, max_size)
     table = pa.record_batch(
         {"count": vocabulary.counts, "prefix": _prefixes(vocabulary.tokens), "token": vocabulary.tokens}
     )

@@ -1,4 +1,4 @@
-"""Turns the job's measures and vocabularies into everything that the graph is built from."""
+"""Turns the job's statistics and vocabularies into everything that the graph is built from."""
 
 import hashlib
 from collections.abc import Mapping
@@ -8,14 +8,15 @@ import numpy as np
 import pyarrow as pa
 
 from beam_pipeline.analysis import table
-from beam_pipeline.kinds.base import Fitted
-from beam_pipeline.kinds.measures import Findings, Vocabulary
+from beam_pipeline.analysis.statistics import SplitStatistics
+from beam_pipeline.kinds import Kind
+from beam_pipeline.kinds.base import MAIN, Fitted
+from beam_pipeline.kinds.measures import FieldStatistics, Vocabulary
 from beam_pipeline.parsing.spelling import spell_all
-from beam_pipeline.prepare.tally import Tally
 from beam_pipeline.spec.spec import Spec
 from recordmill_core import files
 from recordmill_core.errors import Error
-from recordmill_core.folder import vocabulary
+from recordmill_core.folder import vocabulary as vocabulary_file
 from recordmill_core.folder.tensors import Tensor
 from recordmill_core.names import plain_names, unused_name
 from recordmill_core.storage import Entry
@@ -25,68 +26,77 @@ VOCABULARIES = "vocabularies"
 
 
 class Analysis(Entry):
+    """What was decided for each field."""
+
     fitted: dict[str, Fitted]
-    names: dict[str, list[str]]
-    """The names of each field's tensors."""
+    names: dict[str, dict[str, str]]
+    """The names of its tensors, by suffix."""
     slots: dict[str, int]
-    """Where the table holds each field's tokens."""
+    """Where the table holds its tokens."""
     lookup_slots: dict[str, int]
+    """Where the table holds its lookup's keys."""
     vocabularies: dict[str, str]
-    """Their files, in VOCABULARIES."""
+    """The file of its tokens, in VOCABULARIES."""
 
     @classmethod
     def read(cls, folder: str) -> Self:
+        """Reads what `fit` wrote."""
         return cls.model_validate_json(files.read(files.join(folder, _FILE)))
 
     @property
     def tensors(self) -> dict[str, Tensor]:
-        return {
-            name: tensor.model_copy(update={"feature": field})
-            for field, fitted in self.fitted.items()
-            for name, tensor in zip(self.names[field], fitted.tensors.values(), strict=True)
-        }
+        """The graph's outputs, by name."""
+        tensors = {}
+        for field, fitted in self.fitted.items():
+            names = self.names[field]
+            for suffix, tensor in fitted.tensors.items():
+                companion = tensor.companion and names[tensor.companion]
+                tensors[names[suffix]] = tensor.model_copy(update={"feature": field, "companion": companion})
+        return tensors
 
 
-def fit(spec: Spec, tally: Tally, counted: Mapping[str, Vocabulary], folder: str) -> None:
+def fit(spec: Spec, splits: Mapping[str, SplitStatistics], counted: Mapping[str, Vocabulary], folder: str) -> None:
     """Writes the analysis, the table's asset and the vocabulary files into a folder."""
-    train, samples = tally.splits["train"], tally.splits["train"].sample.columns()
-    fitted, tokens = {}, {}
+    train, samples = splits["train"], splits["train"].sample.columns()
+    fitted, tokens, lookups = {}, {}, {}
     for name, kind in spec.fields.items():
-        found = counted.get(name, Vocabulary())
-        if given := kind.given_tokens:
-            found = Vocabulary(pa.array(given, pa.string()), np.zeros(len(given), np.int64), len(given))
-        by_split = {split: own.measures[name] for split, own in tally.splits.items() if name in own.measures}
+        vocabulary = _vocabulary(kind, counted.get(name, Vocabulary()))
+        by_split = {split: found.measures[name] for split, found in splits.items() if name in found.measures}
+        statistics = FieldStatistics(train.measures[name], by_split, samples.get(name, pa.nulls(0)), vocabulary)
         try:
-            fitted[name] = kind.fit(Findings(train.measures[name], by_split, samples.get(name, pa.nulls(0)), found))
+            fitted[name] = kind.fit(statistics)
         except Error as error:
             raise Error(f"{spec.place(name)}: {error}") from None
         if train.missing[name] == train.rows:
             fitted[name].notes.append("is missing in every training row.")
         if (target := fitted[name].target) and target.task in ("category", "set"):
-            tokens[name] = pa.array(target.classes, pa.string())
-        elif kind.counting or given is not None:
-            tokens[name] = found.tokens
-    lookups = {name: kind.lookup for name, kind in spec.fields.items() if kind.lookup}
-    entries = [table.Entries(own, spec.fields[name].blank_tokens) for name, own in tokens.items()]
-    entries += [
-        table.Entries(pa.array(lookup.values, pa.string()), spell_all(spec.fields[name].missing))
-        for name, lookup in lookups.items()
-    ]
-    table.write_asset(entries, folder)
-    taken, plain = {*spec.fields, *spec.keep}, plain_names(tokens)
+            tokens[name] = table.Slot(pa.array(target.classes, pa.string()), missing=())
+        elif rule := kind.vocabulary_rule:
+            tokens[name] = table.Slot(vocabulary.tokens, rule.missing)
+        if kind.lookup:
+            lookups[name] = table.Slot(pa.array(kind.lookup.values, pa.string()), spell_all(kind.missing))
+    table.write_asset([*tokens.values(), *lookups.values()], folder)
+    taken, file_names = {*spec.fields, *spec.keep}, plain_names(tokens)
     analysis = Analysis(
         fitted=fitted,
         names={
-            name: [unused_name(name + end, taken) if end else name for end in own.tensors]
-            for name, own in fitted.items()
+            name: {suffix: name if suffix == MAIN else unused_name(name + suffix, taken) for suffix in field.tensors}
+            for name, field in fitted.items()
         },
         slots={name: slot for slot, name in enumerate(tokens)},
         lookup_slots={name: slot for slot, name in enumerate(lookups, len(tokens))},
         vocabularies={
-            name: vocabulary.write(own, files.join(folder, VOCABULARIES), plain[name]) for name, own in tokens.items()
+            name: vocabulary_file.write(slot.tokens, files.join(folder, VOCABULARIES), file_names[name])
+            for name, slot in tokens.items()
         },
     )
     files.write(files.join(folder, _FILE), analysis.model_dump_json(exclude_defaults=True))
+
+
+def _vocabulary(kind: Kind, counted: Vocabulary) -> Vocabulary:
+    if not (rule := kind.vocabulary_rule) or not rule.given:
+        return counted
+    return Vocabulary(pa.array(rule.given, pa.string()), np.zeros(len(rule.given), np.int64), len(rule.given))
 
 
 def fingerprint(folder: str, *others: bytes) -> str:

@@ -8,8 +8,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from beam_pipeline.analysis.statistics import SplitStatistics
 from beam_pipeline.kinds import Kind
-from beam_pipeline.prepare.tally import Tally
 from recordmill_core import arrays
 
 _BINS, _TOP_TOKENS = 10, 8
@@ -18,7 +18,7 @@ _DRIFT, _UNKNOWN, _MISSING_GAP = 0.1, 0.2, 0.2
 
 @dataclass
 class Profile:
-    """Each mapping is by split."""
+    """How one field's values fall into bins. Each mapping is by split."""
 
     name: str
     kind: str
@@ -29,17 +29,19 @@ class Profile:
 
     @property
     def shares(self) -> dict[str, np.ndarray]:
+        """The share of the split in each bin."""
         return {split: counts / max(1, counts.sum()) for split, counts in self.counts.items()}
 
     @property
     def drift(self) -> dict[str, float]:
         """The share of a split that would have to change bins to look like train."""
-        shares = {split: own for split, own in self.shares.items() if own.any()}
-        return {
-            split: float(np.abs(own - shares["train"]).sum() / 2) for split, own in shares.items() if "train" in shares
-        }
+        filled = {split: shares for split, shares in self.shares.items() if shares.any()}
+        if "train" not in filled:
+            return {}
+        return {split: float(np.abs(shares - filled["train"]).sum() / 2) for split, shares in filled.items()}
 
     def concerns(self, rows: Mapping[str, int]) -> list[str]:
+        """Returns what deserves attention, given the number of rows in each split."""
         found = []
         for split, drift in self.drift.items():
             # Two samples of one distribution differ by about half of this.
@@ -55,16 +57,18 @@ class Profile:
 
 
 def profile(
-    name: str, kind: Kind, tally: Tally, samples: Mapping[str, pa.Array], vocabulary: pa.Array | None
+    name: str,
+    kind: Kind,
+    splits: Mapping[str, SplitStatistics],
+    samples: Mapping[str, pa.Array],
+    vocabulary: pa.Array | None,
 ) -> Profile:
-    splits = {split: own for split, own in tally.splits.items() if own.rows}
-    result = Profile(name, kind.kind, {split: own.missing[name] / own.rows for split, own in splits.items()})
-    classes = {split: own.measures[name].classes for split, own in splits.items() if name in own.measures}
+    """Profiles one field over the splits that have rows: by its classes, or else by its samples."""
+    result = Profile(name, kind.kind, {split: found.missing[name] / found.rows for split, found in splits.items()})
+    classes = {split: found.measures[name].classes for split, found in splits.items() if name in found.measures}
     if any(classes.values()):
-        result.bins = sorted(
-            {key for own in classes.values() for key in own}, key=lambda key: (-classes["train"][key], key)
-        )
-        result.counts = {split: np.array([own[key] for key in result.bins]) for split, own in classes.items()}
+        result.bins = sorted(set().union(*classes.values()), key=lambda key: (-classes["train"][key], key))
+        result.counts = {split: np.array([counts[key] for key in result.bins]) for split, counts in classes.items()}
     elif values := {split: kind.profile(sample) for split, sample in samples.items()}:
         if arrays.is_text(values["train"].type):
             _count_tokens(result, values, vocabulary)
@@ -73,37 +77,41 @@ def profile(
     return result
 
 
-def _count_tokens(result: Profile, values: Mapping[str, pa.Array], vocabulary: pa.Array | None) -> None:
-    encoded = pa.concat_arrays(list(values.values())).dictionary_encode()
-    which = np.split(arrays.numpy(encoded.indices), np.cumsum([len(own) for own in values.values()])[:-1])
-    counts = {
-        split: np.bincount(own, minlength=len(encoded.dictionary)) for split, own in zip(values, which, strict=True)
+def _count_tokens(result: Profile, tokens: Mapping[str, pa.Array], vocabulary: pa.Array | None) -> None:
+    encoded = pa.concat_arrays(list(tokens.values())).dictionary_encode()
+    codes = np.split(arrays.numpy(encoded.indices), np.cumsum(list(map(len, tokens.values())))[:-1])
+    by_split = {
+        split: np.bincount(seen, minlength=len(encoded.dictionary)) for split, seen in zip(tokens, codes, strict=True)
     }
-    top = np.argsort(-counts["train"], kind="stable")[:_TOP_TOKENS]
-    has_others = len(top) < len(encoded.dictionary)
-    result.bins = [*encoded.dictionary.take(top).to_pylist(), *["(all others)"] * has_others]
-    result.counts = {
-        split: np.append(own[top], own.sum() - own[top].sum())[: len(result.bins)] for split, own in counts.items()
-    }
+    top = np.argsort(-by_split["train"], kind="stable")[:_TOP_TOKENS]
+    result.bins = encoded.dictionary.take(top).to_pylist()
+    if len(top) < len(encoded.dictionary):
+        result.bins.append("(all others)")
+    for split, counts in by_split.items():
+        result.counts[split] = np.append(counts[top], counts.sum() - counts[top].sum())[: len(result.bins)]
     if vocabulary is not None and len(vocabulary):
         known = arrays.numpy(pc.index_in(vocabulary, encoded.dictionary).drop_null())
-        result.unknown = {split: float(1 - own[known].sum() / own.sum()) for split, own in counts.items() if own.any()}
+        result.unknown = {
+            split: float(1 - counts[known].sum() / counts.sum()) for split, counts in by_split.items() if counts.any()
+        }
 
 
-def _count_numbers(result: Profile, values: Mapping[str, pa.Array]) -> None:
-    is_time = pa.types.is_timestamp(values["train"].type)
-    numbers = {split: arrays.numpy(own.cast(pa.int64()) if is_time else own) for split, own in values.items()}
-    ordered = np.sort(numbers["train"])
+def _count_numbers(result: Profile, samples: Mapping[str, pa.Array]) -> None:
+    is_time = pa.types.is_timestamp(samples["train"].type)
+    by_split = {
+        split: arrays.numpy(sample.cast(pa.int64()) if is_time else sample) for split, sample in samples.items()
+    }
+    ordered = np.sort(by_split["train"])
     edges = ordered[1:][ordered[1:] > ordered[:-1]]
     if len(edges) >= _BINS:
         edges = np.unique(np.linspace(ordered[len(ordered) // 50], ordered[-1 - len(ordered) // 50], _BINS - 1))
-    marks = [_spelled(edge, is_time) for edge in [ordered[0], *edges]]
-    result.bins = [f"under {marks[1]}" if len(edges) else marks[0], *(f"from {mark}" for mark in marks[1:])]
-    for split, own in numbers.items():
-        result.counts[split] = np.bincount(np.searchsorted(edges, own, "right"), minlength=len(result.bins))
+    first = f"under {_shown(edges[0], is_time)}" if len(edges) else _shown(ordered[0], is_time)
+    result.bins = [first, *(f"from {_shown(edge, is_time)}" for edge in edges)]
+    for split, numbers in by_split.items():
+        result.counts[split] = np.bincount(np.searchsorted(edges, numbers, "right"), minlength=len(result.bins))
 
 
-def _spelled(edge: float, is_time: bool) -> str:
+def _shown(edge: float, is_time: bool) -> str:
     if is_time:
         return str(np.datetime64(int(edge), "us").astype("datetime64[m]")).replace("T", " ")
     return f"{edge:,.0f}" if 1000 <= abs(edge) < 1e15 else f"{edge:.4g}"

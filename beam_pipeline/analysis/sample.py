@@ -16,20 +16,23 @@ _RANK = "\0rank"
 
 @dataclass
 class Sample:
+    """Up to some thousands of rows, fewer where they are wide."""
+
     _tables: list[pa.Table] = field(default_factory=list)
     _bar: int = 2**64 - 1
     """No row with a higher rank can still get in."""
 
-    def offer(self, values: pa.Table, kinds: Mapping[str, Kind], rows: np.ndarray, places: np.ndarray) -> None:
+    def offer(self, values: pa.Table, kinds: Mapping[str, Kind], rows: np.ndarray, row_hashes: np.ndarray) -> None:
         """Offers some rows of a block, of which `values` holds the sampled fields."""
-        ranks = mix(places[rows])
+        ranks = mix(row_hashes[rows])
         chosen = np.flatnonzero(ranks <= self._bar)
         chosen = chosen[np.argsort(ranks[chosen])[: _size(values.num_columns)]]
         taken = zip(values.column_names, values.take(rows[chosen]).columns if values.num_columns else (), strict=True)
-        columns = {name: kinds[name].shorten(arrays.whole(own)) for name, own in taken}
+        columns = {name: kinds[name].sampled(arrays.whole(column)) for name, column in taken}
         self._extend([pa.table(columns | {_RANK: ranks[chosen]})])
 
     def add(self, other: "Sample") -> None:
+        """Takes in another task's."""
         self._extend(other._tables)
 
     def _extend(self, tables: list[pa.Table]) -> None:
@@ -38,6 +41,7 @@ class Sample:
             self.compact()
 
     def compact(self) -> None:
+        """Drops the rows that can no longer be in the sample."""
         if self._tables:
             table = pa.concat_tables(self._tables, promote_options="permissive")
             ranks, size = arrays.numpy(table[_RANK]), _size(table.num_columns - 1)
@@ -48,7 +52,9 @@ class Sample:
     def columns(self) -> dict[str, pa.Array]:
         """Returns the sampled fields' values, in random order."""
         self.compact()
-        return {name: arrays.whole(table[name]) for table in self._tables for name in table.schema.names[:-1]}
+        return {
+            name: arrays.whole(table[name]) for table in self._tables for name in table.schema.names if name != _RANK
+        }
 
 
 def _size(columns: int) -> int:

@@ -22,12 +22,12 @@ from recordmill_core.hashing import mix
 _FILE = "recordmill.table"
 
 
-class Entries(NamedTuple):
-    """One slot of the table."""
+class Slot(NamedTuple):
+    """The part of the table that holds one vocabulary, or one lookup's keys."""
 
     tokens: pa.Array
     """In the order of their ids."""
-    blanks: Sequence[str]
+    missing: Sequence[str]
     """Beside empty text, the tokens that mean missing."""
 
 
@@ -47,7 +47,7 @@ def _tensor(strings: pa.Array) -> tf.Tensor:
     return tf.io.parse_tensor(head.SerializeToString() + body.tobytes(), tf.string)
 
 
-def write_asset(slots: Sequence[Entries], folder: str) -> None:
+def write_asset(slots: Sequence[Slot], folder: str) -> None:
     """Writes the keys, then their ids, as little-endian int64."""
     pairs = [np.array([[0], [UNKNOWN_ID]])]  # TensorFlow refuses to fill a table with nothing.
     for slot, (tokens, markers) in enumerate(slots):

@@ -6,12 +6,12 @@ import numpy as np
 import tensorflow as tf
 from tensorflow_metadata.proto.v0 import schema_pb2
 
-from beam_pipeline.kinds.number import Numeric
+from beam_pipeline.kinds.numeric import Numeric
 from beam_pipeline.parsing.spelling import spell_all
 from beam_pipeline.parsing.spelling_ops import spell
-from beam_pipeline.rows.layout import Layout
+from beam_pipeline.spec.spec import Spec
 from recordmill_core.errors import Error, suggest
-from recordmill_core.folder.code import blamed_on
+from recordmill_core.folder.code import Code, blamed_on
 from recordmill_core.folder.graph import Tensors
 from recordmill_core.folder.manifest import Column
 from recordmill_core.folder.tensors import Tensor
@@ -24,21 +24,21 @@ class _Inputs(dict[str, tf.Tensor]):
         raise KeyError(f"{name!r} is not stored; name it under features or keep. {suggest(name, self)}")
 
 
-def run_transform(layout: Layout, inputs: Tensors) -> Tensors:
+def run(spec: Spec, code: Code, columns: Mapping[str, Column], inputs: Tensors) -> Tensors:
     """Returns the function's outputs, less the inputs that it merely passed on."""
-    if not (function := layout.spec.transform):
+    if not (function := spec.transform):
         return {}
-    inputs = {name: _as_stored(values, layout.columns[name], layout) for name, values in inputs.items()}
+    inputs = {name: _as_stored(values, columns[name], spec) for name, values in inputs.items()}
     with blamed_on(function):
-        outputs = layout.code.load(function, "transform")(_Inputs(inputs))
+        outputs = code.load(function, "transform")(_Inputs(inputs))
     if not isinstance(outputs, Mapping):
         raise Error(f"transform: the function returned {type(outputs).__name__}, but must return a dict of tensors.")
     return {name: _dense(name, tensor) for name, tensor in outputs.items() if tensor is not inputs.get(name)}
 
 
-def _as_stored(values: tf.Tensor | tf.RaggedTensor, column: Column, layout: Layout) -> tf.Tensor | tf.RaggedTensor:
+def _as_stored(values: tf.Tensor | tf.RaggedTensor, column: Column, spec: Spec) -> tf.Tensor | tf.RaggedTensor:
     """Makes a column that comes by serving what the records would hold: spelled, and without `missing` markers."""
-    kinds = [layout.spec.fields[name] for name in column.fields]
+    kinds = [spec.fields[name] for name in column.fields]
     if column.type == "text":
         values = tf.ragged.map_flat_values(spell, values)
     if column.is_plain or len({tuple(kind.missing) for kind in kinds}) > 1 or not kinds[0].missing:
@@ -65,9 +65,12 @@ def _dense(name: str, tensor: tf.Tensor) -> tf.Tensor:
 
 
 def check_outputs(outputs: Tensors, taken: Collection[str], labels: Tensors) -> None:
+    """Refuses an output that has a name that is taken, or that is made from a label."""
     if clashes := sorted(outputs.keys() & taken):
         raise Error(f"transform: the output {clashes[0]!r} has the name of a feature or label. Give it another.")
-    label_of = {part.op: name for name, own in labels.items() for part in tf.nest.flatten(own, expand_composites=True)}
+    label_of = {
+        part.op: name for name, label in labels.items() for part in tf.nest.flatten(label, expand_composites=True)
+    }
     for name, tensor in outputs.items():
         if used := next((label_of[op] for op in _ancestors(tensor) if op in label_of), None):
             raise Error(

@@ -4,15 +4,14 @@ from __future__ import annotations
 
 import collections
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Literal, Self
+from typing import Literal, Self
 
 import pyarrow as pa
 import pyarrow.compute as pc
 import pydantic
 
-from beam_pipeline.kinds.base import FLAG, Bound, Fitted, Graph, Kind
-from beam_pipeline.kinds.label import Required
-from beam_pipeline.kinds.measures import Findings, Measure
+from beam_pipeline.kinds.base import MAIN, MISSING, MISSING_FLAG, Fitted, FittedField, Graph, Kind, Outputs
+from beam_pipeline.kinds.measures import FieldStatistics, Measure
 from beam_pipeline.parsing import cells, spelling
 from beam_pipeline.parsing.faults import Faults
 from recordmill_core import arrays
@@ -20,9 +19,6 @@ from recordmill_core.errors import listed
 from recordmill_core.folder.tensors import Target, Tensor
 from recordmill_core.options import Texts
 from recordmill_core.storage import Storage
-
-if TYPE_CHECKING:
-    import tensorflow as tf
 
 _TRUE = ("t", "yes", "y", "1")
 _FALSE = ("f", "no", "n", "0")
@@ -40,7 +36,9 @@ class Boolean(Kind):
     true_values: Texts | None = None
     false_values: Texts | None = None
 
-    reading_options = ("true_values", "false_values", "missing")
+    @property
+    def reading_options(self) -> tuple[object, ...]:
+        return self.true_values, self.false_values, self.missing
 
     @pydantic.model_validator(mode="after")
     def _sides_differ(self) -> Self:
@@ -53,7 +51,7 @@ class Boolean(Kind):
         return True
 
     @property
-    def value_storage(self) -> Storage:
+    def storage(self) -> Storage:
         return _STORAGE
 
     def read(self, raw: pa.Array, faults: Faults) -> pa.Array:
@@ -75,28 +73,28 @@ class Boolean(Kind):
     def profile(self, sample: pa.Array) -> pa.Array:
         return sample.drop_null().cast(pa.string())
 
-    def fit(self, findings: Findings) -> Fitted:
-        return Fitted(tensors={"": Tensor(role="flag")} | FLAG)
+    def fit(self, statistics: FieldStatistics) -> Fitted:
+        return Fitted(tensors={MAIN: Tensor(role="flag"), MISSING: MISSING_FLAG})
 
     @classmethod
-    def transform_all(cls, group: Sequence[Bound], graph: Graph) -> list[Sequence[tf.Tensor]]:
+    def transform_all(cls, fields: Sequence[FittedField], graph: Graph) -> list[Outputs]:
         import tensorflow as tf
 
-        values = tf.stack([bound.values for bound in group])
-        flags = [tf.equal(values, 1), (values < 0) | (values > 1)]
-        outputs = zip(*(tf.unstack(tf.cast(flag, tf.float32)) for flag in flags), strict=True)
-        return [own[: len(bound.fitted.tensors)] for bound, own in zip(group, outputs, strict=True)]
+        values = tf.stack([field.values for field in fields])
+        are_true = tf.unstack(tf.cast(tf.equal(values, 1), tf.float32))
+        are_missing = tf.unstack(tf.cast((values < 0) | (values > 1), tf.float32))
+        return [{MAIN: is_true, MISSING: is_missing} for is_true, is_missing in zip(are_true, are_missing, strict=True)]
 
 
-class BooleanLabel(Required, Boolean):
+class BooleanLabel(Boolean):
     """Yes or no, to predict."""
 
     def measure(self, values: pa.ChunkedArray) -> Measure:
         true = pc.sum(values, min_count=0).as_py()
         return Measure(classes=+collections.Counter(false=len(values) - true, true=true))
 
-    def fit(self, findings: Findings) -> Fitted:
+    def fit(self, statistics: FieldStatistics) -> Fitted:
         classes = ["false", "true"]
-        target = Target(task="boolean", classes=classes, counts=[findings.measure.classes[name] for name in classes])
+        target = Target(task="boolean", classes=classes, counts=[statistics.training.classes[name] for name in classes])
         notes = [] if all(target.counts) else ["has the same value in every training row."]
-        return Fitted(tensors={"": Tensor(role="label")}, target=target, notes=notes)
+        return Fitted(tensors={MAIN: Tensor(role="label")}, target=target, notes=notes)

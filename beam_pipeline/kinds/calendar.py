@@ -22,10 +22,13 @@ if TYPE_CHECKING:
 
 HOUR, DAY = 3600, 86_400
 _DAYS_IN_400_YEARS = 146_097
+_QUARTER_HOUR = 900
 _WHOLE_CYCLE = 0.9  # The share of a cycle that training must span.
 
 
 class Field(NamedTuple):
+    """A part of the calendar, such as the hour."""
+
     suffix: str
     size: int
     """How many values it has, from 0."""
@@ -51,13 +54,10 @@ def _offsets(timezone: str) -> tuple[np.ndarray, np.ndarray]:
 
 def values_seen(seconds: np.ndarray, timezone: str) -> set[tuple[str, int]]:
     """Returns each field's suffix with each value that it takes among the instants."""
-    changes, offsets = _offsets(timezone)
-    local = seconds + offsets[np.searchsorted(changes, seconds, "right") - 1]
-    hours = pd.DatetimeIndex((arrays.numpy(pa.array(local // HOUR).unique()) * HOUR).astype("datetime64[s]"))
-    columns = (hours.hour, hours.day_of_week, hours.day - 1, hours.month - 1)
-    return {
-        (field.suffix, int(value)) for field, column in zip(FIELDS, columns, strict=True) for value in column.unique()
-    }
+    # Every zone's hours begin on a quarter of an hour, so one instant can stand for each quarter.
+    quarters = arrays.numpy(pa.array(seconds // _QUARTER_HOUR).unique())
+    columns = _fields(quarters * _QUARTER_HOUR, timezone)
+    return {(field.suffix, value) for field in FIELDS for value in np.unique(columns[field.suffix]).tolist()}
 
 
 def nearest_seen(field: Field, seen: Collection[tuple[str, int]]) -> list[int]:
@@ -75,16 +75,14 @@ def fields_in_training(
 
     first, last = span
     turning, stopped = (_fields(instants, timezone) for instants in (seconds, tf.clip_by_value(seconds, first, last)))
-    columns = [
-        turning[index] if last - first >= _WHOLE_CYCLE * field.cycle_seconds else stopped[index]
-        for index, field in enumerate(FIELDS)
-    ]
-    return tf.stack(
-        [tf.gather(np.array(nearest[field.suffix]), column) for field, column in zip(FIELDS, columns, strict=True)], 1
-    )
+    columns = []
+    for field in FIELDS:
+        went_round = last - first >= _WHOLE_CYCLE * field.cycle_seconds
+        columns.append(tf.gather(np.array(nearest[field.suffix]), (turning if went_round else stopped)[field.suffix]))
+    return tf.stack(columns, 1)
 
 
-def _fields(seconds: tf.Tensor, timezone: str) -> list[tf.Tensor]:
+def _fields(seconds: tf.Tensor | np.ndarray, timezone: str) -> dict[str, tf.Tensor]:
     import tensorflow as tf
 
     changes, offsets = _offsets(timezone)
@@ -94,4 +92,9 @@ def _fields(seconds: tf.Tensor, timezone: str) -> list[tf.Tensor]:
     starts = np.arange("1970-01", "2370-01", dtype="datetime64[M]").astype("datetime64[D]").astype(np.int64)
     in_cycle = days % _DAYS_IN_400_YEARS
     months = tf.searchsorted(starts, in_cycle, side="right", out_type=tf.int64) - 1
-    return [local % DAY // HOUR, (days + 3) % 7, in_cycle - tf.gather(starts, months), months % 12]
+    return {
+        "_hour": local % DAY // HOUR,
+        "_weekday": (days + 3) % 7,
+        "_day": in_cycle - tf.gather(starts, months),
+        "_month": months % 12,
+    }

@@ -3,22 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Literal
+from typing import Literal
 
 import pyarrow as pa
 
-from beam_pipeline.kinds.base import Bound, Fitted, Graph
-from beam_pipeline.kinds.classes import Classified
-from beam_pipeline.kinds.measures import Counts, Findings, Measure
-from beam_pipeline.kinds.tokens import Tokenized
+from beam_pipeline.kinds.base import MAIN, Fitted, FittedField, Graph, Outputs
+from beam_pipeline.kinds.classes import WithClasses
+from beam_pipeline.kinds.measures import Counts, FieldStatistics, Measure
+from beam_pipeline.kinds.tokens import WithVocabulary
 from beam_pipeline.parsing.faults import Faults
 from recordmill_core.folder.tensors import FIRST_ID, Tensor
 
-if TYPE_CHECKING:
-    import tensorflow as tf
 
-
-class Category(Tokenized):
+class Category(WithVocabulary):
     """One token a row."""
 
     kind: Literal["category"] = "category"
@@ -28,34 +25,37 @@ class Category(Tokenized):
         return True
 
     def measure(self, values: pa.ChunkedArray) -> Measure:
-        return Measure(tokens=Counts.of(values) if self.counting else None)
+        return Measure(tokens=Counts.of(values) if self.is_counted else None)
 
-    def fit(self, findings: Findings) -> Fitted:
-        return self.fit_ids(findings)
+    def fit(self, statistics: FieldStatistics) -> Fitted:
+        return self.fit_ids(statistics)
 
     @classmethod
-    def transform_all(cls, group: Sequence[Bound], graph: Graph) -> list[Sequence[tf.Tensor]]:
+    def transform_all(cls, fields: Sequence[FittedField], graph: Graph) -> list[Outputs]:
         import tensorflow as tf
 
-        ids = tf.unstack(graph.ids([bound.name for bound in group], tf.stack([bound.values for bound in group])))
-        return [[bound.kind.hash_unknown(own, bound.values, bound)] for bound, own in zip(group, ids, strict=True)]
+        all_ids = graph.ids([field.name for field in fields], tf.stack([field.values for field in fields]))
+        return [
+            {MAIN: field.kind.hash_unknown(ids, field.values, field.fitted)}
+            for field, ids in zip(fields, tf.unstack(all_ids), strict=True)
+        ]
 
 
-class CategoryLabel(Classified):
+class CategoryLabel(WithClasses):
     """One class a row."""
 
     kind: Literal["category"] = "category"
 
     @property
-    def reading(self) -> tuple[object, ...]:
-        return (self.storage, *(["indexed"] if self.indexed and not self.lookup else []))
+    def reading_options(self) -> tuple[object, ...]:
+        return ("indexed",) if self.indexed else ()
 
     def read(self, raw: pa.Array, faults: Faults) -> pa.Array:
-        return self.named(super().read(raw, faults), faults)
+        return self.class_names(self.tokens(raw, faults), faults)
 
-    def fit(self, findings: Findings) -> Fitted:
-        target, notes = self.fit_classes(findings, "category")
-        return Fitted(tensors={"": Tensor(role="label", dtype="int64", ids=target.width)}, target=target, notes=notes)
+    def fit(self, statistics: FieldStatistics) -> Fitted:
+        target, notes = self.fit_classes(statistics, "category")
+        return Fitted(tensors={MAIN: Tensor(role="label", dtype="int64", ids=target.width)}, target=target, notes=notes)
 
-    def transform(self, bound: Bound, graph: Graph) -> Sequence[tf.Tensor]:
-        return [graph.ids([bound.name], bound.values) - FIRST_ID]
+    def transform(self, field: FittedField, graph: Graph) -> Outputs:
+        return {MAIN: graph.ids([field.name], field.values) - FIRST_ID}

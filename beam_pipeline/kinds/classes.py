@@ -11,8 +11,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pydantic
 
-from beam_pipeline.kinds.label import Required
-from beam_pipeline.kinds.measures import Findings, Measure
+from beam_pipeline.kinds.base import Kind
+from beam_pipeline.kinds.measures import FieldStatistics, Measure
 from beam_pipeline.kinds.tokens import GivenTokens
 from beam_pipeline.parsing import cells, spelling
 from beam_pipeline.parsing.faults import Faults
@@ -24,12 +24,15 @@ _NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d{1,3})?")
 
 
 def in_class_order(classes: Collection[str]) -> list[str]:
+    """Sorts classes: by value where all are numbers, and otherwise as text."""
     if all(map(_NUMBER.fullmatch, classes)):
         return sorted(classes, key=lambda name: (decimal.Decimal(name), name))
     return sorted(classes)
 
 
-class Classified(Required):
+class WithClasses(Kind):
+    """A label whose values are the names of classes."""
+
     vocabulary: GivenTokens | None = None
     """A file of classes, one a line, or a list. It fixes their ids."""
     indexed: bool = False
@@ -43,7 +46,7 @@ class Classified(Required):
             raise ValueError(f"the vocabulary has over {limits.CLASSES:,} classes, the limit.")
         return self
 
-    def named(self, tokens: pa.Array, faults: Faults) -> pa.Array:
+    def class_names(self, tokens: pa.Array, faults: Faults) -> pa.Array:
         """Returns class names, and faults the tokens that are not classes."""
         present = arrays.mask(tokens.is_valid())
         if not self.vocabulary:
@@ -64,13 +67,14 @@ class Classified(Required):
         tokens, counts = pc.value_counts(self.profile(arrays.whole(values))).flatten()
         return Measure(classes=collections.Counter(dict(zip(tokens.to_pylist(), counts.to_pylist(), strict=True))))
 
-    def fit_classes(self, findings: Findings, task: Literal["category", "set"]) -> tuple[Target, list[str]]:
-        trained = findings.measure.classes
-        seen = {name for measure in findings.by_split.values() for name in measure.classes}
+    def fit_classes(self, statistics: FieldStatistics, task: Literal["category", "set"]) -> tuple[Target, list[str]]:
+        """Returns what a model must predict, and notes for the summary."""
+        trained = statistics.training.classes
+        seen = {name for measure in statistics.by_split.values() for name in measure.classes}
         classes: Sequence[str] = self.vocabulary or in_class_order(seen)
         if not classes:
             raise Error("no row has a class.")
-        for split, measure in findings.by_split.items():
+        for split, measure in statistics.by_split.items():
             unseen = {name: count for name, count in measure.classes.most_common() if name not in trained}
             if 2 * sum(unseen.values()) > measure.classes.total():
                 raise Error(

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import zoneinfo
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, Literal, Self
 
 import numpy as np
@@ -13,8 +13,8 @@ import pydantic
 from pydantic.json_schema import SkipJsonSchema
 
 from beam_pipeline.kinds import bulk, calendar
-from beam_pipeline.kinds.base import FLAG, Bound, Fitted, Graph, Hints, Kind
-from beam_pipeline.kinds.measures import Findings, Measure, Moments
+from beam_pipeline.kinds.base import MAIN, MISSING, MISSING_FLAG, Fitted, FittedField, Graph, Hints, Kind, Outputs
+from beam_pipeline.kinds.measures import FieldStatistics, Measure, Moments
 from beam_pipeline.parsing import cells, dates, epochs, numerals, spelling
 from beam_pipeline.parsing.faults import Faults
 from recordmill_core import arrays
@@ -39,7 +39,9 @@ class Datetime(Kind):
     is_far_from_1970: SkipJsonSchema[bool] = False
     """Whether the counts in the sample were. A count that lands in the first weeks of 1970 is then in another unit."""
 
-    reading_options = ("format", "timezone", "missing")
+    @property
+    def reading_options(self) -> tuple[object, ...]:
+        return self.format, self.timezone, self.missing
 
     @pydantic.field_validator("timezone")
     @classmethod
@@ -58,13 +60,13 @@ class Datetime(Kind):
         return format
 
     @property
-    def value_storage(self) -> Storage:
+    def storage(self) -> Storage:
         return _STORAGE
 
     def _text(self, values: pa.Array, faults: Faults) -> pa.Array:
         return cells.trimmed(spelling.tokens(values, faults, self.missing))
 
-    def settle(self, sample: pa.Array, hints: Hints) -> Self:
+    def infer_options(self, sample: pa.Array, hints: Hints) -> Self:
         sample = cells.single(sample, Faults())
         if self.format or pa.types.is_temporal(sample.type):
             return self
@@ -75,10 +77,10 @@ class Datetime(Kind):
             if not (unit := epochs.usual_unit(counts)):
                 raise Error(f"{unread[0].as_py()!r} could be many dates. Set `format`, such as %Y or s.")
             is_far = not epochs.around_1970(counts, unit).any()
-            return self.inferring(format=unit).model_copy(update={"is_far_from_1970": is_far})
+            return self.with_inferred(format=unit).model_copy(update={"is_far_from_1970": is_far})
         day, month = (dates.parse(unread, order, self.timezone) for order in dates.ORDERS)
         if day.null_count != month.null_count:
-            return self.inferring(format=dates.ORDERS[month.null_count < day.null_count])
+            return self.with_inferred(format=dates.ORDERS[month.null_count < day.null_count])
         if day.null_count == len(unread):
             return self
         example = unread.filter(day.is_valid() if day.equals(month) else pc.not_equal(day, month).fill_null(True))[0]
@@ -98,7 +100,7 @@ class Datetime(Kind):
             instants = self._read_counts(text, format, faults)
         else:
             instants = dates.parse(text, self.format, self.timezone)
-        if instants.null_count > text.null_count and self.is_open("format"):
+        if instants.null_count > text.null_count and not self.is_stated("format"):
             unread = arrays.blank(text, ~arrays.nulls(instants))
             instants = pc.coalesce(instants, self._read_unlike_sample(unread, faults))
         reason = f"it is not a date in the format {format}" if "%" in format else "it is not a date"
@@ -109,7 +111,7 @@ class Datetime(Kind):
         numbers = numerals.parse(text, Faults())
         counts = arrays.numpy(numbers)
         instants = epochs.instants(counts, unit)
-        strays = epochs.in_coarser_unit(counts, unit) & self.is_open("format")
+        strays = epochs.in_coarser_unit(counts, unit) & (not self.is_stated("format"))
         # Among birthdays, a few such counts are just what they seem. More than all those near them are not.
         if self.is_far_from_1970 or strays.sum() > epochs.around_1970(counts, unit).sum():
             reason = f"it is not a count of {unit} like the sample's, or it lies in 1970; set `format`"
@@ -134,8 +136,8 @@ class Datetime(Kind):
         seconds = arrays.numpy(values.drop_null().cast(pa.int64())) // 1_000_000
         return Measure(Moments.of(seconds.astype(np.float64)), calendar=calendar.values_seen(seconds, self.timezone))
 
-    def fit(self, findings: Findings) -> Fitted:
-        moments, seen = findings.measure.moments, findings.measure.calendar
+    def fit(self, statistics: FieldStatistics) -> Fitted:
+        moments, seen = statistics.training.moments, statistics.training.calendar
         constants = {
             "mean": float(moments.mean),
             "std": float(moments.std) or calendar.DAY,
@@ -143,8 +145,8 @@ class Datetime(Kind):
             "nearest": {field.suffix: calendar.nearest_seen(field, seen) for field in calendar.FIELDS},
         }
         # Without a single date, the model is held to the zeros that stand for a missing one.
-        sample = arrays.numpy(findings.sample.drop_null().cast(pa.int64()))
-        vectors = self._outputs(sample if len(sample) else np.array([MISSING_TIMESTAMP]), constants)[0].numpy()
+        sample = arrays.numpy(statistics.sample.drop_null().cast(pa.int64()))
+        vectors = self._outputs(sample if len(sample) else np.array([MISSING_TIMESTAMP]), constants)[MAIN].numpy()
         vectors = bulk.trimmed(vectors.astype(np.float64))
         instants, usual = bulk.Bulk.of(vectors[:, 0]).values, Moments.of(vectors)
         vector = Tensor(
@@ -156,12 +158,12 @@ class Datetime(Kind):
             high=usual.high,
         )
         ids = {field.suffix: Tensor(role="id", dtype="int64", ids=FIRST_ID + field.size) for field in calendar.FIELDS}
-        return Fitted(tensors={"": vector} | FLAG | ids, constants=constants)
+        return Fitted(tensors={MAIN: vector, MISSING: MISSING_FLAG} | ids, constants=constants)
 
-    def transform(self, bound: Bound, graph: Graph) -> Sequence[tf.Tensor]:
-        return self._outputs(bound.values, bound.fitted.constants)
+    def transform(self, field: FittedField, graph: Graph) -> Outputs:
+        return self._outputs(field.values, field.fitted.constants)
 
-    def _outputs(self, microseconds: tf.Tensor | np.ndarray, constants: Mapping[str, Any]) -> Sequence[tf.Tensor]:
+    def _outputs(self, microseconds: tf.Tensor | np.ndarray, constants: Mapping[str, Any]) -> Outputs:
         """Gives the scaled instant with a sine and cosine for each calendar field, and each field as an id."""
         import tensorflow as tf
 
@@ -173,4 +175,5 @@ class Datetime(Kind):
         scaled = (instants - np.float64(constants["mean"])) / np.float64(constants["std"])
         vector = tf.concat([tf.cast(scaled, tf.float32)[:, None], tf.sin(angles), tf.cos(angles)], 1)
         ids = (fields + FIRST_ID) * tf.cast(present[:, None], tf.int64)
-        return [tf.where(present[:, None], vector, 0.0), tf.cast(~present, tf.float32), *tf.unstack(ids, axis=1)]
+        by_suffix = dict(zip((part.suffix for part in calendar.FIELDS), tf.unstack(ids, axis=1), strict=True))
+        return {MAIN: tf.where(present[:, None], vector, 0.0), MISSING: tf.cast(~present, tf.float32)} | by_suffix

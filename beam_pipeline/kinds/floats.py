@@ -21,28 +21,34 @@ _MEASURED_FLOATS, _FEWEST_MEASURED = 1 << 16, 128
 
 
 class Floats(Kind):
+    """Many floats a row."""
+
     size: PositiveInt | None = None
     packed: Literal["float16", "float32", "float64", "int8", "uint8", "int16", "int32", "int64"] | None = None
     """The little-endian dtype of cells that are raw bytes."""
 
-    is_sampled = False
-    reading_options = ("packed", "missing")
+    def sampled(self, values: pa.Array) -> None:
+        return None
 
-    def floats(self, raw: pa.Array, faults: Faults) -> tuple[np.ndarray, list[np.ndarray]]:
+    @property
+    def reading_options(self) -> tuple[object, ...]:
+        return self.packed, self.missing
+
+    def _floats(self, raw: pa.Array, faults: Faults) -> tuple[np.ndarray, list[np.ndarray]]:
         """Returns all the floats, and the lengths of the lists that hold them, outermost first."""
         raw, inner = cells.plain(raw), Faults()
         if arrays.is_list(raw.type):
             items, lengths = cells.items_of(raw, faults)
-            values, nested = self.floats(items, inner)
+            values, nested = self._floats(items, inner)
         elif arrays.is_bytes(raw.type) and self.packed:
             items, lengths = cells.items_of(arrays.nest(*self._unpacked(raw.cast(pa.large_binary()), faults)), faults)
-            values, nested = self.floats(items, inner)
+            values, nested = self._floats(items, inner)
         elif arrays.is_bytes(raw.type):
             faults.add(arrays.mask(raw.is_valid()), "it is raw bytes; set `packed` to their dtype")
             return np.empty(0, np.float32), [np.zeros(len(raw), int)]
         elif arrays.is_text(raw.type):
             items, lengths = cells.items_of(_split(cells.trimmed(spelling.tokens(raw, faults, self.missing))), faults)
-            values, nested = self.floats(numerals.parse(items, inner), inner)
+            values, nested = self._floats(numerals.parse(items, inner), inner)
         else:
             with np.errstate(over="ignore"):
                 values = arrays.numpy(raw if raw.type == pa.float32() else numerals.floats(raw, faults))
@@ -58,7 +64,7 @@ class Floats(Kind):
         if not arrays.is_list(raw.type) and not cells.is_written(raw):
             # Each is a list of one. A column in which every vector is missing is also numbers to pandas.
             raw = arrays.nest(raw.drop_null(), ~arrays.nulls(raw))
-        values, levels = self.floats(raw, faults)
+        values, levels = self._floats(raw, faults)
         counts = levels[-1]
         for lengths in reversed(levels[:-1]):
             counts = arrays.run_sums(counts, lengths)
@@ -74,15 +80,8 @@ class Floats(Kind):
         return pa.array(np.require(arrays.unpack(raw)[0].view(dtype), requirements="A")), sizes // dtype.itemsize
 
     def usual_size(self, counts: np.ndarray) -> int | None:
+        """Returns the commonest count but zero."""
         return next((size for size, _ in collections.Counter(counts[counts > 0].tolist()).most_common(1)), None)
-
-    def to_measure(self, values: pa.Array, rows: pa.Array) -> pa.Array:
-        """Takes the rows as bytes, since Arrow copies a list item by item."""
-        items, lengths = arrays.unnest(values)
-        as_bytes = arrays.pack(arrays.numpy(items).view(np.uint8), arrays.offsets_of(lengths) * items.type.byte_width)
-        return arrays.nest(
-            pa.array(arrays.unpack(as_bytes.take(rows))[0].view(np.float32)), lengths[arrays.numpy(rows)]
-        )
 
     def measure_vectors(self, values: pa.ChunkedArray, exactly: bool = False) -> Measure:
         """Measures each position: its range from all the vectors, and its bulk from an even spread of them.

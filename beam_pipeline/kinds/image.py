@@ -5,15 +5,16 @@ from __future__ import annotations
 import io
 import itertools
 from collections.abc import Iterable, Sequence
-from typing import TYPE_CHECKING, Annotated, Literal, Self
+from typing import TYPE_CHECKING, Annotated, Literal, NamedTuple, Self
 
 import numpy as np
 import pyarrow as pa
 from pydantic import Field
 from pydantic.json_schema import SkipJsonSchema
 
-from beam_pipeline.kinds.base import FLAG, Bound, Coerced, Fitted, Graph, Hints, Kind
-from beam_pipeline.kinds.measures import Findings
+from beam_pipeline.kinds.base import MAIN, MISSING, MISSING_FLAG, Fitted, FittedField, Graph, Hints, Kind, Outputs
+from beam_pipeline.kinds.measures import FieldStatistics
+from beam_pipeline.kinds.readers import ColumnReader, LookupReader, TypedColumn
 from beam_pipeline.parsing import cells
 from beam_pipeline.parsing.faults import Faults
 from beam_pipeline.sources.columns import descend
@@ -57,8 +58,15 @@ def _why_unreadable(encoded: bytes) -> str:
     return ""
 
 
-def _locate(path: str, folders: Sequence[str]) -> tuple[str, int, str]:
-    """Returns the image's file, from the first folder that has it, with its size; or the reason why there is none."""
+class _Location(NamedTuple):
+    path: str = ""
+    size: int = 0
+    reason: str = ""
+    """Why there is no such file."""
+
+
+def _locate(path: str, folders: Sequence[str]) -> _Location:
+    """Returns the image's file, from the first folder that has it."""
     for folder in dict.fromkeys(folders):
         try:
             found = files.resolve(path, folder)
@@ -66,20 +74,20 @@ def _locate(path: str, folders: Sequence[str]) -> tuple[str, int, str]:
             if not files.is_local(found) and found.split("/")[:3] != folder.split("/")[:3]:
                 reason = "it is on another host than `folder`"
             elif 0 < (size := files.size(found) or 0) <= limits.ROW_BYTES:
-                return found, size, ""
+                return _Location(found, size)
             else:
                 reason = "the image file does not exist, is empty or is too large"
         except (OSError, ValueError, Error):
             reason = _UNREADABLE
-    return "", 0, reason
+    return _Location(reason=reason)
 
 
 def _fetch(path: str | None, folders: Sequence[str]) -> tuple[bytes | None, str]:
     if path is None:
         return None, ""
-    found, _, reason = _locate(path, folders)
+    found = _locate(path, folders)
     try:
-        return None if reason else files.read(found), reason
+        return None if found.reason else files.read(found.path), found.reason
     except OSError:
         return None, _UNREADABLE
 
@@ -94,77 +102,63 @@ class Image(Kind):
     """Where relative paths start from; by default the source's folder or the spec's, whichever holds the images."""
     spec_folder: SkipJsonSchema[Path] = Field(".", validate_default=True, exclude=True)
 
-    is_sampled = False
-    reading_options = ("folder", "missing")
+    def sampled(self, values: pa.Array) -> None:
+        return None
 
     @property
-    def value_storage(self) -> Storage:
+    def reading_options(self) -> tuple[object, ...]:
+        return self.folder, self.missing
+
+    @property
+    def storage(self) -> Storage:
         return _STORAGE
 
     @property
     def shape(self) -> list[int]:
         return [*((self.size, self.size) if isinstance(self.size, int) else self.size), 3]
 
-    def settle(self, sample: pa.Array, hints: Hints) -> Self:
+    def infer_options(self, sample: pa.Array, hints: Hints) -> Self:
         sample = cells.single(sample, Faults())
-        if not self.is_open("folder") or not arrays.is_text(sample.type):
+        if self.is_stated("folder") or not arrays.is_text(sample.type):
             return self
         paths = sample.drop_null()[:20].to_pylist()
         folders = [*hints.folders, self.folder or ""]
-        found = [sum(bool(_locate(path, [folder])[0]) for path in paths) for folder in folders]
-        return self.inferring(folder=folders[int(np.argmax(found))])
+        found = [sum(_locate(path, [folder]).size > 0 for path in paths) for folder in folders]
+        return self.with_inferred(folder=folders[int(np.argmax(found))])
 
-    def _paths(self, values: pa.Array, faults: Faults) -> pa.Array:
-        return cells.unmarked(cells.text(values, faults), self.missing)
+    @property
+    def reader(self) -> ColumnReader:
+        return _LookedUpImageReader(self, self.lookup) if self.lookup else _ImageReader(self)
 
     def finds(self, paths: pa.Array) -> bool:
-        return any(_locate(path, [self.folder or ""])[0] for path in paths.to_pylist())
+        """Tells whether any of the paths leads to a file."""
+        return any(_locate(path, [self.folder or ""]).size for path in paths.to_pylist())
 
-    def _folders_to_try(self, folders: Iterable[str]) -> Iterable[Sequence[str]]:
-        """Where `folder` is not stated, a row's image is the one beside its own file, if there is one."""
-        if not self.is_open("folder"):
-            return itertools.repeat([self.folder or ""])
-        return ([folder, self.spec_folder, self.folder or ""] for folder in folders)
-
-    def added_bytes(self, raw: pa.Array, folders: Iterable[str]) -> np.ndarray | int:
-        if self.lookup:
-            listed = filter(None, self.lookup.table.to_pylist())
-            return max((_locate(path, [self.folder or ""])[1] for path in listed), default=0)
-        if not arrays.is_text((values := cells.single(raw, Faults())).type):
-            return 0
-        paths = zip(self._paths(values, Faults()).to_pylist(), self._folders_to_try(folders), strict=False)
-        return np.array([_locate(path, tried)[1] if path else 0 for path, tried in paths], np.int64)
-
-    def coerce_beside(self, raw: pa.Array, folders: Iterable[str]) -> Coerced:
-        if self.lookup:
-            return self.coerce(raw)
-        images = self._read(raw, self._folders_to_try(folders), faults := Faults())
-        return Coerced(images, images, faults)
+    def paths(self, values: pa.Array, faults: Faults) -> list[str | None]:
+        """Reads cells that are text as paths."""
+        return list(cells.unmarked(cells.text(values, faults), self.missing).to_pylist())
 
     def read(self, raw: pa.Array, faults: Faults) -> pa.Array:
-        return self._read(raw, itertools.repeat([self.folder or ""]), faults)
+        return self.read_from(raw, itertools.repeat([self.folder or ""]), faults)
 
-    def _read(self, raw: pa.Array, folders: Iterable[Sequence[str]], faults: Faults) -> pa.Array:
-        """`folders` has, for each row, the folders to try a relative path from."""
+    def read_from(self, raw: pa.Array, folders: Iterable[Sequence[str]], faults: Faults) -> pa.Array:
+        """Like `read`. `folders` has, for each row, the folders to try a relative path from."""
         values = cells.single(raw, faults)
         if pa.types.is_struct(values.type):  # As Hugging Face data sets store them.
             values = descend(values, ["bytes"]) or values
         if arrays.is_bytes(values.type):
             found = [(encoded or None, "") for encoded in values.to_pylist()]
         else:
-            found = list(map(_fetch, self._paths(values, faults).to_pylist(), folders))
+            found = list(map(_fetch, self.paths(values, faults), folders))
         reasons = np.array([reason or (_why_unreadable(encoded) if encoded else "") for encoded, reason in found])
         for reason in sorted(set(reasons.tolist()) - {""}):
             faults.add(reasons == reason, reason)
         return pa.array([encoded for encoded, _ in found], pa.large_binary())
 
-    def to_measure(self, values: pa.Array, rows: pa.Array) -> pa.Array:
-        return pa.nulls(0)
+    def fit(self, statistics: FieldStatistics) -> Fitted:
+        return Fitted(tensors={MAIN: Tensor(role="image", shape=self.shape), MISSING: MISSING_FLAG})
 
-    def fit(self, findings: Findings) -> Fitted:
-        return Fitted(tensors={"": Tensor(role="image", shape=self.shape)} | FLAG)
-
-    def transform(self, bound: Bound, graph: Graph) -> Sequence[tf.Tensor]:
+    def transform(self, field: FittedField, graph: Graph) -> Outputs:
         import tensorflow as tf
 
         def pixels(encoded: tf.Tensor) -> tf.Tensor:
@@ -174,5 +168,38 @@ class Image(Kind):
                 lambda: tf.image.resize(_decode(encoded), self.shape[:2], method="area") / 255,
             )
 
-        images = tf.map_fn(pixels, bound.values, fn_output_signature=tf.TensorSpec(self.shape))
-        return [tf.clip_by_value(images, 0, 1), tf.cast(tf.equal(bound.values, ""), tf.float32)]
+        images = tf.map_fn(pixels, field.values, fn_output_signature=tf.TensorSpec(self.shape))
+        return {MAIN: tf.clip_by_value(images, 0, 1), MISSING: tf.cast(tf.equal(field.values, ""), tf.float32)}
+
+
+class _ImageReader(ColumnReader[Image]):
+    """Where `folder` is not stated, a row's image is the one beside its own file, if there is one."""
+
+    @property
+    def other_folders(self) -> Sequence[str]:
+        return [self.kind.folder] if self.kind.folder else []
+
+    def _folders_to_try(self, folders: Iterable[str]) -> Iterable[Sequence[str]]:
+        if self.kind.is_stated("folder"):
+            return itertools.repeat(self.other_folders)
+        return ([folder, self.kind.spec_folder, *self.other_folders] for folder in folders)
+
+    def added_bytes(self, raw: pa.Array, folders: Iterable[str]) -> np.ndarray | int:
+        if not arrays.is_text((values := cells.single(raw, Faults())).type):
+            return 0
+        rows = zip(self.kind.paths(values, Faults()), self._folders_to_try(folders), strict=False)
+        return np.array([_locate(path, tried).size if path else 0 for path, tried in rows], np.int64)
+
+    def read(self, raw: pa.Array, folders: Iterable[str] = ()) -> TypedColumn:
+        images = self.kind.read_from(raw, self._folders_to_try(folders), faults := Faults())
+        return TypedColumn(images, images, faults)
+
+
+class _LookedUpImageReader(LookupReader[Image]):
+    @property
+    def other_folders(self) -> Sequence[str]:
+        return _ImageReader(self.kind).other_folders
+
+    def added_bytes(self, raw: pa.Array, folders: Iterable[str]) -> np.ndarray | int:
+        paths = filter(None, self.lookup.table.to_pylist())
+        return max((_locate(path, [self.kind.folder or ""]).size for path in paths), default=0)

@@ -10,7 +10,7 @@ from pydantic import BeforeValidator, Field
 
 from beam_pipeline.parsing import cells, spelling
 from beam_pipeline.sources.base import FAULT, ROW, Part
-from beam_pipeline.sources.columns import Wanted
+from beam_pipeline.sources.columns import ColumnSelection
 from beam_pipeline.sources.listing import list_files
 from beam_pipeline.sources.options import SourceOptions
 from beam_pipeline.sources.reader import Reader, ReadLog
@@ -71,7 +71,7 @@ class Lookup(Options):
 
 def _read_pairs(path: str, key: str, value: str) -> dict[str, str | None]:
     options = SourceOptions(path=[path])
-    reader, log = Reader(options, Wanted((key, value))), ReadLog()
+    reader, log = Reader(options, ColumnSelection((key, value))), ReadLog()
     pairs: dict[str, str | None] = {}
     for table in reader.blocks(map(Part, list_files(options).files), log):
         keys = cells.text(arrays.whole(table[key]), cells.Faults()).to_pylist()

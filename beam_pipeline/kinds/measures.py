@@ -1,7 +1,7 @@
 """What kinds measure in a block of rows, in forms that add up across blocks."""
 
 import collections
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Self
 
@@ -68,9 +68,11 @@ class Counts(NamedTuple):
 
 @dataclass
 class Measure:
+    """What a kind learns from some rows. Each kind fills the parts that it needs."""
+
     moments: Moments = field(default_factory=Moments)
-    exact: Moments | None = None
-    """Of the values as they were read, where `moments` is of a curve through them."""
+    log_moments: Moments = field(default_factory=Moments)
+    """Of the values' logarithms, where those are what is scaled."""
     bulk: Moments = field(default_factory=Moments)
     """Of some vectors, less their outliers."""
     rounding: float = 0
@@ -78,7 +80,9 @@ class Measure:
     tokens: Counts | None = None
     """These are too many to add up in one place: they leave for the counting step."""
     lengths: collections.Counter[int] = field(default_factory=collections.Counter)
+    """Rows by their number of items."""
     classes: collections.Counter[str] = field(default_factory=collections.Counter)
+    """Rows by class."""
     calendar: set[tuple[str, int]] = field(default_factory=set)
     """The values that each calendar field took."""
 
@@ -86,7 +90,7 @@ class Measure:
         self.bulk += other.bulk
         self.calendar |= other.calendar
         self.moments += other.moments
-        self.exact = (self.exact or Moments()) + other.exact if other.exact else self.exact
+        self.log_moments += other.log_moments
         self.rounding = max(self.rounding, other.rounding)
         self.lengths.update(other.lengths)
         self.classes.update(other.classes)
@@ -94,9 +98,25 @@ class Measure:
     def padded_length(self, length: int | None, longest: int) -> tuple[int, list[str]]:
         """Returns the width to pad rows to, and a note if it cuts any."""
         width = length or max(1, min(longest, max(self.lengths, default=0)))
-        rows = sum(count for own, count in self.lengths.items() if own > width)
-        items = sum(count * (own - width) for own, count in self.lengths.items() if own > width)
+        cut = {items - width: rows for items, rows in self.lengths.items() if items > width}
+        rows, items = sum(cut.values()), sum(excess * rows for excess, rows in cut.items())
         return width, [f"a length of {width:,} cuts {items:,} items off {rows:,} training rows."] if rows else []
+
+
+class CountLimits(NamedTuple):
+    """Which of the counted tokens make a vocabulary."""
+
+    max_size: int
+    min_count: int
+
+
+class VocabularyRule(NamedTuple):
+    """How a feature's tokens get their ids: by counting within `limits`, or else from those that are `given`."""
+
+    limits: CountLimits | None
+    given: Sequence[str]
+    missing: Sequence[str]
+    """The tokens that the graph must take for missing."""
 
 
 @dataclass(frozen=True)
@@ -109,11 +129,10 @@ class Vocabulary:
     occurrences: int = 0
 
 
-class Findings(NamedTuple):
+class FieldStatistics(NamedTuple):
     """All that the job learned about one feature or label."""
 
-    measure: Measure
-    """Of the training rows."""
+    training: Measure
     by_split: Mapping[str, Measure]
     sample: pa.Array
     """Training rows, in random order."""

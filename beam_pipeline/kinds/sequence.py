@@ -3,25 +3,23 @@
 from __future__ import annotations
 
 import dataclasses
-from typing import TYPE_CHECKING, Literal, Self
+from typing import Literal, Self
 
 import numpy as np
 import pyarrow as pa
 from pydantic import PositiveInt
 
-from beam_pipeline.kinds.base import Bound, Fitted, Graph, Hints
+from beam_pipeline.kinds.base import MAIN, Fitted, FittedField, Graph, Hints, Outputs
 from beam_pipeline.kinds.floats import Floats, fault_lengths
-from beam_pipeline.kinds.measures import Findings, Measure
+from beam_pipeline.kinds.measures import FieldStatistics, Measure
 from beam_pipeline.kinds.tokens import length_counts
 from beam_pipeline.parsing.faults import Faults
 from recordmill_core import arrays
 from recordmill_core.folder.tensors import Tensor
 from recordmill_core.storage import Storage
 
-if TYPE_CHECKING:
-    import tensorflow as tf
-
 _LONGEST = 1024
+_MASK = "_mask"
 
 
 class Sequence(Floats):
@@ -32,7 +30,7 @@ class Sequence(Floats):
     """How many steps a row is padded or cut to; by default the longest training row, up to 1,024."""
 
     @property
-    def value_storage(self) -> Storage:
+    def storage(self) -> Storage:
         return Storage(type="float32", size=self.size, is_list=True)
 
     def _step_sizes(self, levels: list[np.ndarray]) -> np.ndarray | None:
@@ -40,10 +38,11 @@ class Sequence(Floats):
         is_one_blob = self.packed and len(levels) == 2 and levels[0].max(initial=0) <= 1
         return None if len(levels) < 2 or is_one_blob else levels[-1]
 
-    def settle(self, sample: pa.Array, hints: Hints) -> Self:
-        sizes = self._step_sizes(self.flat(sample, Faults())[2])
+    def infer_options(self, sample: pa.Array, hints: Hints) -> Self:
+        _, _, levels = self.flat(sample, Faults())
+        sizes = self._step_sizes(levels)
         size = None if self.size or sizes is None else self.usual_size(sizes)
-        return self.inferring(size=size) if size and size > 1 else self
+        return self.with_inferred(size=size) if size and size > 1 else self
 
     def read(self, raw: pa.Array, faults: Faults) -> pa.Array:
         values, counts, levels = self.flat(raw, faults)
@@ -60,18 +59,18 @@ class Sequence(Floats):
         lengths = np.concatenate([arrays.unnest(chunk)[1] for chunk in values.chunks]) // (self.size or 1)
         return dataclasses.replace(self.measure_vectors(values), lengths=length_counts(lengths))
 
-    def fit(self, findings: Findings) -> Fitted:
-        length, notes = findings.measure.padded_length(self.length, _LONGEST)
+    def fit(self, statistics: FieldStatistics) -> Fitted:
+        length, notes = statistics.training.padded_length(self.length, _LONGEST)
         shape = [length, self.size] if self.size else [length]
-        steps = Tensor(role="steps", shape=shape).model_copy(update=self.scaling(findings.measure))
-        return Fitted(tensors={"": steps, "_mask": Tensor(role="mask", shape=[length])}, notes=notes)
+        steps = Tensor(role="steps", shape=shape, companion=_MASK).model_copy(update=self.scaling(statistics.training))
+        return Fitted(tensors={MAIN: steps, _MASK: Tensor(role="mask", shape=[length])}, notes=notes)
 
-    def transform(self, bound: Bound, graph: Graph) -> list[tf.Tensor]:
+    def transform(self, field: FittedField, graph: Graph) -> Outputs:
         import tensorflow as tf
 
-        size, length = self.size or 1, bound.fitted.tensors[""].shape[0]
-        flat = bound.values.to_tensor(np.float32("nan"), shape=[None, length * size])
+        size, length = self.size or 1, field.fitted.tensors[MAIN].shape[0]
+        flat = field.values.to_tensor(np.float32("nan"), shape=[None, length * size])
         steps = tf.reshape(flat, [-1, length, size])
         present = tf.reduce_all(tf.math.is_finite(steps), 2)
         steps = tf.where(present[:, :, None], steps, 0.0)
-        return [steps if self.size else steps[:, :, 0], tf.cast(present, tf.float32)]
+        return {MAIN: steps if self.size else steps[:, :, 0], _MASK: tf.cast(present, tf.float32)}

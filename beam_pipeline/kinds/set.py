@@ -3,26 +3,22 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
 import pyarrow as pa
 from pydantic import PositiveInt
 
-from beam_pipeline.kinds.base import Bound, Fitted, Graph
-from beam_pipeline.kinds.classes import Classified
-from beam_pipeline.kinds.measures import Counts, Findings, Measure
-from beam_pipeline.kinds.token_lists import LONGEST, Listed
-from beam_pipeline.kinds.tokens import Tokenized, length_counts, padded
+from beam_pipeline.kinds.base import MAIN, Fitted, FittedField, Graph, Outputs
+from beam_pipeline.kinds.classes import WithClasses
+from beam_pipeline.kinds.measures import Counts, FieldStatistics, Measure
+from beam_pipeline.kinds.token_lists import LONGEST, TokenLists
+from beam_pipeline.kinds.tokens import WithVocabulary, length_counts, padded
+from beam_pipeline.parsing import lists
 from beam_pipeline.parsing.faults import Faults
 from recordmill_core import arrays
 from recordmill_core.folder.tensors import FIRST_ID, MISSING_ID, Tensor
 
-if TYPE_CHECKING:
-    import tensorflow as tf
 
-
-class Set(Listed, Tokenized):
+class Set(TokenLists, WithVocabulary):
     """Any number of tokens a row."""
 
     length: PositiveInt | None = None
@@ -30,39 +26,44 @@ class Set(Listed, Tokenized):
 
     def measure(self, values: pa.ChunkedArray) -> Measure:
         items, lengths = arrays.unnest(arrays.whole(values))
-        return Measure(tokens=Counts.of(items) if self.counting else None, lengths=length_counts(lengths))
+        return Measure(tokens=Counts.of(items) if self.is_counted else None, lengths=length_counts(lengths))
 
-    def fit(self, findings: Findings) -> Fitted:
-        return self.fit_ids(findings, LONGEST, self.length)
+    def fit(self, statistics: FieldStatistics) -> Fitted:
+        return self.fit_ids(statistics, LONGEST, self.length)
 
-    def transform(self, bound: Bound, graph: Graph) -> Sequence[tf.Tensor]:
+    def transform(self, field: FittedField, graph: Graph) -> Outputs:
         import tensorflow as tf
 
-        tokens = bound.values.flat_values
-        ids = bound.values.with_flat_values(self.hash_unknown(graph.ids([bound.name], tokens), tokens, bound))
-        return [padded(tf.ragged.boolean_mask(ids, ids > MISSING_ID), bound.fitted.tensors[""].shape[0])]
+        tokens, (length,) = field.values.flat_values, field.fitted.tensors[MAIN].shape
+        ids = field.values.with_flat_values(self.hash_unknown(graph.ids([field.name], tokens), tokens, field.fitted))
+        return {MAIN: padded(tf.ragged.boolean_mask(ids, ids > MISSING_ID), length)}
 
 
-class SetLabel(Listed, Classified):
+class SetLabel(TokenLists, WithClasses):
     """Any number of classes a row, as a multi-hot vector."""
 
-    reading_options = ("separator", "missing", "indexed")
+    @property
+    def reading_options(self) -> tuple[object, ...]:
+        return self.separator, self.missing, self.indexed
+
+    def read(self, raw: pa.Array, faults: Faults) -> pa.Array:
+        tokens, lengths = arrays.unnest(super().read(raw, faults))
+        names = self.class_names(tokens, token_faults := Faults())
+        faults.add_from_items(token_faults, lengths)
+        return lists.without_nulls(names, lengths)
 
     def measure(self, values: pa.ChunkedArray) -> Measure:
-        lengths = length_counts(arrays.unnest(arrays.whole(values))[1])
-        return dataclasses.replace(super().measure(values), lengths=lengths)
+        _, lengths = arrays.unnest(arrays.whole(values))
+        return dataclasses.replace(super().measure(values), lengths=length_counts(lengths))
 
-    def checked(self, tokens: pa.Array, faults: Faults) -> pa.Array:
-        return self.named(tokens, faults)
+    def fit(self, statistics: FieldStatistics) -> Fitted:
+        target, notes = self.fit_classes(statistics, "set")
+        return Fitted(tensors={MAIN: Tensor(role="label", shape=[target.width])}, target=target, notes=notes)
 
-    def fit(self, findings: Findings) -> Fitted:
-        target, notes = self.fit_classes(findings, "set")
-        return Fitted(tensors={"": Tensor(role="label", shape=[target.width])}, target=target, notes=notes)
-
-    def transform(self, bound: Bound, graph: Graph) -> Sequence[tf.Tensor]:
+    def transform(self, field: FittedField, graph: Graph) -> Outputs:
         import tensorflow as tf
 
-        width = bound.fitted.tensors[""].shape[0]
-        places = tf.stack([bound.values.value_rowids(), graph.ids([bound.name], bound.values.flat_values)], 1)
-        hits = tf.scatter_nd(places, tf.ones_like(places[:, 0], tf.float32), [bound.values.nrows(), FIRST_ID + width])
-        return [tf.ensure_shape(tf.minimum(hits[:, FIRST_ID:], 1.0), [None, width])]
+        (width,) = field.fitted.tensors[MAIN].shape
+        places = tf.stack([field.values.value_rowids(), graph.ids([field.name], field.values.flat_values)], 1)
+        hits = tf.scatter_nd(places, tf.ones_like(places[:, 0], tf.float32), [field.values.nrows(), FIRST_ID + width])
+        return {MAIN: tf.ensure_shape(tf.minimum(hits[:, FIRST_ID:], 1.0), [None, width])}

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from typing import TYPE_CHECKING, Annotated, Literal
 
 import numpy as np
@@ -10,9 +9,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pydantic import Field, PositiveInt
 
-from beam_pipeline.kinds.base import Bound, Fitted, Graph
-from beam_pipeline.kinds.measures import Counts, Findings, Measure
-from beam_pipeline.kinds.tokens import Tokenized, length_counts, padded
+from beam_pipeline.kinds.base import MAIN, Fitted, FittedField, Graph, Outputs
+from beam_pipeline.kinds.measures import Counts, FieldStatistics, Measure, VocabularyRule
+from beam_pipeline.kinds.tokens import WithVocabulary, length_counts, padded
 from beam_pipeline.parsing import spelling
 from beam_pipeline.sources import sizes
 from recordmill_core import arrays
@@ -26,6 +25,7 @@ _TOKENIZED_BYTES = 1 << 20
 _IDF_BYTES = 2 << 20
 _FEWEST_BUCKETS, _MOST_BUCKETS = 1 << 10, 1 << 17
 _WIDEST_BAG = 2048
+_WEIGHTS = "_weights"
 
 
 def _tokenized(texts: pa.Array) -> tf.RaggedTensor:
@@ -57,7 +57,7 @@ def _count_tokens(texts: pa.Array, repeats: np.ndarray) -> tuple[Counts, np.ndar
     return Counts(pa.concat_arrays(tokens), np.concatenate(counts)), np.concatenate(lengths)
 
 
-class Text(Tokenized):
+class Text(WithVocabulary):
     """Free text: word ids and, beside them, hashed word and character n-grams with TF-IDF weights."""
 
     kind: Literal["text"] = "text"
@@ -67,8 +67,8 @@ class Text(Tokenized):
     """The longest run of words to hash; 1 gives the word ids alone."""
 
     @property
-    def blank_tokens(self) -> Sequence[str]:
-        return ()
+    def vocabulary_rule(self) -> VocabularyRule:
+        return super().vocabulary_rule._replace(missing=())  # A marker stands for a whole text, not for a word.
 
     def measure(self, values: pa.ChunkedArray) -> Measure:
         """Counts chunks between spaces in Arrow, and runs the graph's own tokenizer on the distinct ones."""
@@ -80,7 +80,7 @@ class Text(Tokenized):
         lengths = np.concatenate([lengths for _, lengths in pieces])
         if (tokens_per_piece != 1).any():
             lengths = arrays.run_sums(tokens_per_piece.astype(np.int32).take(which), lengths)
-        return Measure(tokens=counts if self.counting else None, lengths=length_counts(lengths))
+        return Measure(tokens=counts if self.is_counted else None, lengths=length_counts(lengths))
 
     def profile(self, sample: pa.Array) -> pa.Array:
         return _as_arrow(_tokenized(_first_bytes(sample, _IDF_BYTES // 4)).flat_values)
@@ -90,20 +90,20 @@ class Text(Tokenized):
 
         return {"_ngrams": words.word_grams(found, self.ngrams), "_chars": words.character_grams(found)}
 
-    def fit(self, findings: Findings) -> Fitted:
+    def fit(self, statistics: FieldStatistics) -> Fitted:
         # A few very long texts would make every row that long, and training that much slower.
-        lengths, rows = np.array(sorted(findings.measure.lengths.items())).T
+        lengths, rows = np.array(sorted(statistics.training.lengths.items())).T
         usual = int(lengths[np.searchsorted(rows.cumsum(), 0.99 * rows.sum())])
-        fitted = self.fit_ids(findings, min(_LONGEST, max(_SHORT, usual * 3 // 2)), self.length)
-        fitted.tensors[""] = fitted.tensors[""].model_copy(update={"is_ordered": True})
+        fitted = self.fit_ids(statistics, min(_LONGEST, max(_SHORT, usual * 3 // 2)), self.length)
+        fitted.tensors[MAIN] = fitted.tensors[MAIN].model_copy(update={"is_ordered": True})
         if self.ngrams == 1:
             return fitted
         import tensorflow as tf
 
         from beam_pipeline.parsing import words
 
-        texts = arrays.numpy(_first_bytes(findings.sample, _IDF_BYTES))
-        found = words.tokenize(tf.constant(texts, tf.string))[:, : fitted.tensors[""].shape[0]]
+        texts = arrays.numpy(_first_bytes(statistics.sample, _IDF_BYTES))
+        found = words.tokenize(tf.constant(texts, tf.string))[:, : fitted.tensors[MAIN].shape[0]]
         for suffix, grams in self._bags(found).items():
             hashes, _ = words.hashed(grams, 1 << 30)
             distinct = len(np.unique(hashes.flat_values.numpy()))
@@ -111,25 +111,28 @@ class Text(Tokenized):
             rows_with = np.bincount(hashes.flat_values.numpy() % buckets, minlength=buckets)
             fitted.constants[suffix] = (1 + np.log((1 + len(texts)) / (1 + np.minimum(rows_with, len(texts))))).tolist()
             width = int(np.clip(np.quantile(np.append(hashes.row_lengths().numpy(), 0), 0.995), 16, _WIDEST_BAG))
-            fitted.tensors[suffix] = Tensor(role="bag", dtype="int64", shape=[width], ids=FIRST_ID + buckets)
-            fitted.tensors[f"{suffix}_weights"] = Tensor(role="weights", shape=[width])
+            fitted.tensors[suffix] = Tensor(
+                role="bag", dtype="int64", shape=[width], ids=FIRST_ID + buckets, companion=suffix + _WEIGHTS
+            )
+            fitted.tensors[suffix + _WEIGHTS] = Tensor(role="weights", shape=[width])
         return fitted
 
-    def transform(self, bound: Bound, graph: Graph) -> Sequence[tf.Tensor]:
+    def transform(self, field: FittedField, graph: Graph) -> Outputs:
         import tensorflow as tf
 
         from beam_pipeline.parsing import spelling_ops, words
 
-        texts, tensors = spelling_ops.spell(bound.values), bound.fitted.tensors
+        texts, tensors = spelling_ops.spell(field.values), field.fitted.tensors
         if self.missing:
             texts = tf.where(tf.reduce_any(tf.equal(texts[:, None], spelling.spell_all(self.missing)), 1), "", texts)
         found = words.tokenize(texts)
-        ids = self.hash_unknown(graph.ids([bound.name], found.flat_values), found.flat_values, bound)
-        outputs = [padded(found.with_flat_values(ids), tensors[""].shape[0])]
+        ids = self.hash_unknown(graph.ids([field.name], found.flat_values), found.flat_values, field.fitted)
+        outputs = {MAIN: padded(found.with_flat_values(ids), tensors[MAIN].shape[0])}
         if self.ngrams > 1:
-            for suffix, grams in self._bags(found[:, : tensors[""].shape[0]]).items():
-                buckets, weights = words.weighted(grams, tf.constant(np.float32(bound.fitted.constants[suffix])))
-                outputs += [padded(rows, tensors[suffix].shape[0]) for rows in (buckets + FIRST_ID, weights)]
+            for suffix, grams in self._bags(found[:, : tensors[MAIN].shape[0]]).items():
+                buckets, weights = words.weighted(grams, tf.constant(np.float32(field.fitted.constants[suffix])))
+                (width,) = tensors[suffix].shape
+                outputs |= {suffix: padded(buckets + FIRST_ID, width), suffix + _WEIGHTS: padded(weights, width)}
         return outputs
 
 

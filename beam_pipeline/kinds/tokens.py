@@ -3,15 +3,14 @@
 from __future__ import annotations
 
 import collections
-from collections.abc import Sequence
 from typing import TYPE_CHECKING, Annotated, Any
 
 import numpy as np
 import pydantic
 from pydantic import AfterValidator, BeforeValidator, PositiveInt
 
-from beam_pipeline.kinds.base import Bound, Fitted, Kind
-from beam_pipeline.kinds.measures import Findings
+from beam_pipeline.kinds.base import MAIN, Fitted, Kind
+from beam_pipeline.kinds.measures import CountLimits, FieldStatistics, VocabularyRule
 from beam_pipeline.parsing import spelling
 from recordmill_core import files
 from recordmill_core.errors import Error
@@ -52,7 +51,7 @@ GivenTokens = Annotated[
 ]
 
 
-class Tokenized(Kind):
+class WithVocabulary(Kind):
     """A feature whose tokens get ids by falling count."""
 
     max_size: PositiveInt | None = None
@@ -64,22 +63,23 @@ class Tokenized(Kind):
     """Alone, ids come from a hash and there is no vocabulary. Beside one, unknown tokens are hashed."""
 
     @property
-    def counting(self) -> tuple[int, int] | None:
-        if self.vocabulary or (self.hash_buckets and not self.max_size and not self.min_count):
-            return None
-        return self.max_size or _DEFAULT_MAX_SIZE, self.min_count or 1
+    def is_counted(self) -> bool:
+        """Whether its vocabulary is learned from the training rows."""
+        only_hashes = self.hash_buckets and not self.max_size and not self.min_count
+        return not self.vocabulary and not only_hashes
 
     @property
-    def given_tokens(self) -> Sequence[str] | None:
-        return None if self.counting else self.vocabulary or []
+    def reading_options(self) -> tuple[object, ...]:
+        return ()  # The graph applies each field's `missing` markers itself.
 
     @property
-    def blank_tokens(self) -> Sequence[str]:
-        return spelling.spell_all(self.missing)
+    def vocabulary_rule(self) -> VocabularyRule:
+        limits = CountLimits(self.max_size or _DEFAULT_MAX_SIZE, self.min_count or 1) if self.is_counted else None
+        return VocabularyRule(limits, given=self.vocabulary or (), missing=spelling.spell_all(self.missing))
 
-    def fit_ids(self, findings: Findings, longest: int | None = None, length: int | None = None) -> Fitted:
+    def fit_ids(self, statistics: FieldStatistics, longest: int | None = None, length: int | None = None) -> Fitted:
         """Describes one id a row or, given the `longest` default, a padded list of them."""
-        vocabulary, notes, shape = findings.vocabulary, [], []
+        vocabulary, notes, shape = statistics.vocabulary, [], []
         size = len(vocabulary.tokens)
         if cut := vocabulary.distinct - size:
             share = 1 - vocabulary.counts.sum() / vocabulary.occurrences
@@ -88,18 +88,19 @@ class Tokenized(Kind):
                 f"({share:.1%} of occurrences)."
             )
         if longest:
-            width, cut_notes = findings.measure.padded_length(length, longest)
+            width, cut_notes = statistics.training.padded_length(length, longest)
             shape, notes = [width], notes + cut_notes
         tensor = Tensor(
             role="ids" if shape else "id",
             dtype="int64",
             shape=shape,
             ids=FIRST_ID + size + (self.hash_buckets or 0),
-            first_rare_id=FIRST_ID + int((vocabulary.counts > _RARE_COUNT).sum()) if self.counting else None,
+            first_rare_id=FIRST_ID + int((vocabulary.counts > _RARE_COUNT).sum()) if self.is_counted else None,
         )
-        return Fitted(tensors={"": tensor}, constants={"size": size}, notes=notes)
+        return Fitted(tensors={MAIN: tensor}, constants={"size": size}, notes=notes)
 
-    def hash_unknown(self, ids: tf.Tensor, tokens: tf.Tensor, bound: Bound) -> tf.Tensor:
+    def hash_unknown(self, ids: tf.Tensor, tokens: tf.Tensor, fitted: Fitted) -> tf.Tensor:
+        """Gives the tokens that the vocabulary lacks a hashed id, if there are `hash_buckets`."""
         import tensorflow as tf
 
         from beam_pipeline.parsing.spelling_ops import spell
@@ -107,7 +108,7 @@ class Tokenized(Kind):
         if not self.hash_buckets:
             return ids
         tokens = spell(tokens)
-        hashed = tf.strings.to_hash_bucket_fast(tokens, self.hash_buckets) + FIRST_ID + bound.fitted.constants["size"]
+        hashed = tf.strings.to_hash_bucket_fast(tokens, self.hash_buckets) + FIRST_ID + fitted.constants["size"]
         return tf.where(tf.equal(ids, UNKNOWN_ID), hashed, ids)
 
 
@@ -117,5 +118,6 @@ def padded(rows: tf.RaggedTensor, width: int) -> tf.Tensor:
 
 
 def length_counts(lengths: np.ndarray) -> collections.Counter[int]:
+    """Returns how many rows have each length."""
     distinct, counts = np.unique(lengths, return_counts=True)
     return collections.Counter(dict(zip(distinct.tolist(), counts.tolist(), strict=True)))

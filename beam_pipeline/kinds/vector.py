@@ -2,16 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from typing import TYPE_CHECKING, Literal, Self
 
 import numpy as np
 import pyarrow as pa
 
-from beam_pipeline.kinds.base import FLAG, ROBUST, Bound, Fitted, Graph, Hints
+from beam_pipeline.kinds.base import MAIN, MISSING, MISSING_FLAG, ROBUST, Fitted, FittedField, Graph, Hints, Outputs
 from beam_pipeline.kinds.bulk import is_swamped
 from beam_pipeline.kinds.floats import Floats, fault_lengths
-from beam_pipeline.kinds.measures import Findings, Measure
+from beam_pipeline.kinds.measures import FieldStatistics, Measure
 from beam_pipeline.parsing.faults import Faults
 from recordmill_core import arrays
 from recordmill_core.errors import Error
@@ -29,15 +28,16 @@ class Vector(Floats):
     scale: Literal["none", "standard"] = "none"
 
     @property
-    def value_storage(self) -> Storage:
+    def storage(self) -> Storage:
         return Storage(type="float32", size=self.size)
 
-    def settle(self, sample: pa.Array, hints: Hints) -> Self:
+    def infer_options(self, sample: pa.Array, hints: Hints) -> Self:
         if self.size:
             return self
-        if not (size := self.usual_size(self.flat(sample, Faults())[1])):
+        _, counts, _ = self.flat(sample, Faults())
+        if not (size := self.usual_size(counts)):
             raise Error("the first rows show no vector. Set `size` and, if the cells are raw bytes, `packed`.")
-        return self.inferring(size=size)
+        return self.with_inferred(size=size)
 
     def read(self, raw: pa.Array, faults: Faults) -> pa.Array:
         values, counts, _ = self.flat(raw, faults)
@@ -53,14 +53,17 @@ class Vector(Floats):
     def measure(self, values: pa.ChunkedArray) -> Measure:
         return self.measure_vectors(values, exactly=self.scale == "standard")
 
-    def fit(self, findings: Findings) -> Fitted:
-        measure, size = findings.measure, self.size or 1
+    def fit(self, statistics: FieldStatistics) -> Fitted:
+        measure, size = statistics.training, self.size or 1
         tensor, scaling = Tensor(role="vector", shape=[size]), self.scaling(measure)
         if self.scale == "none":
-            return Fitted(tensors={"": tensor.model_copy(update=scaling)} | FLAG)
+            return Fitted(tensors={MAIN: tensor.model_copy(update=scaling), MISSING: MISSING_FLAG})
         mean, std = measure.moments.per_position(size)
         bounds = {end: ((np.array(scaling[end]) - mean) / std).tolist() for end in ("low", "high")}
-        fitted = Fitted(tensors={"": tensor.model_copy(update=bounds)} | FLAG, constants={"mean": mean, "std": std})
+        fitted = Fitted(
+            tensors={MAIN: tensor.model_copy(update=bounds), MISSING: MISSING_FLAG},
+            constants={"mean": mean, "std": std},
+        )
         if is_swamped(measure.moments.std, measure.bulk.std):
             centre, spread = scaling["mean"], scaling["std"]
             bounds = {end: np.arcsinh((np.array(scaling[end]) - centre) / spread).tolist() for end in ("low", "high")}
@@ -68,17 +71,17 @@ class Vector(Floats):
             fitted.constants.update(centre=centre, spread=spread)
         return fitted
 
-    def transform(self, bound: Bound, graph: Graph) -> Sequence[tf.Tensor]:
+    def transform(self, field: FittedField, graph: Graph) -> Outputs:
         import tensorflow as tf
 
-        constants, present = bound.fitted.constants, tf.reduce_all(tf.math.is_finite(bound.values), 1)
+        constants, present = field.fitted.constants, tf.reduce_all(tf.math.is_finite(field.values), 1)
 
         def scaled(shift: str, divisor: str) -> tf.Tensor:
-            values = (tf.cast(bound.values, tf.float64) - np.array(constants[shift])) / np.array(constants[divisor])
+            values = (tf.cast(field.values, tf.float64) - np.array(constants[shift])) / np.array(constants[divisor])
             return tf.cast(tf.clip_by_value(values, tf.float32.min, tf.float32.max), tf.float32)
 
-        values = scaled("mean", "std") if self.scale == "standard" else bound.values
-        outputs = [tf.where(present[:, None], values, 0.0), tf.cast(~present, tf.float32)]
-        if ROBUST in bound.fitted.tensors:
-            outputs.append(tf.where(present[:, None], tf.asinh(scaled("centre", "spread")), 0.0))
+        values = scaled("mean", "std") if self.scale == "standard" else field.values
+        outputs = {MAIN: tf.where(present[:, None], values, 0.0), MISSING: tf.cast(~present, tf.float32)}
+        if ROBUST in field.fitted.tensors:
+            outputs[ROBUST] = tf.where(present[:, None], tf.asinh(scaled("centre", "spread")), 0.0)
         return outputs

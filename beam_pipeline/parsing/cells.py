@@ -31,15 +31,6 @@ def items_of(lists: pa.Array, faults: Faults) -> tuple[pa.Array, np.ndarray]:
     return plain(items), lengths
 
 
-def within_list_limit(text: pa.Array, separator: str, faults: Faults) -> pa.Array:
-    """Faults and blanks the texts in which a separator shows, before they are cut up, that there are too many items."""
-    if len(arrays.unpack(text)[0]) < limits.LIST_LENGTH:
-        return text
-    too_long = arrays.mask(pc.greater_equal(pc.count_substring(text, separator), limits.LIST_LENGTH))
-    faults.add(too_long, limits.LIST_TOO_LONG)
-    return arrays.blank(text, too_long)
-
-
 def single(cells: pa.Array, faults: Faults) -> pa.Array:
     """Unwraps lists of one, which is how an Example holds a single value. An empty list is missing."""
     cells = plain(cells)

@@ -10,7 +10,8 @@ import pyarrow as pa
 
 from beam_pipeline.predict.scoring import plan_scoring, score
 from beam_pipeline.predict.writers import WRITERS
-from beam_pipeline.rows.inference import placing_columns
+from beam_pipeline.rows import step_pool
+from beam_pipeline.rows.inference import naming_spec_key
 from beam_pipeline.runner.flags import Flags
 from beam_pipeline.sources.base import Part
 from beam_pipeline.sources.frames import to_frame
@@ -28,16 +29,29 @@ _FORMAT_NAMES = {"pq": "parquet", "json": "jsonl", "ndjson": "jsonl"}
 
 @borrowing_process()
 def predict(model_dir: files.PathLike, data: object, steps: Sequence[FunctionRef] | None = None) -> pd.DataFrame:
-    """Scores a path or a DataFrame, and returns a row for each of its rows, in order.
+    """Scores rows with a model folder, in this process. For data that does not fit in memory, use the command.
 
-    Pass `steps` again where they were callables, which a folder never stores.
+    Args:
+        model_dir: A folder that `train` wrote.
+        data: A path, a DataFrame, or any table that exports Arrow. Its labels may be absent.
+        steps: The spec's `steps` again, where they were callables, which a folder never stores.
+
+    Returns:
+        A row for each row of `data`, in order and with a DataFrame's own index: the kept columns, `<label>`, for
+        classes `<label>_score`, and `error`, which says why a row could not be scored.
+
+    Raises:
+        Error: The folder is not a whole model, or the data lacks a column or cannot be read.
+
+    Example:
+        >>> recordmill.predict("model", "new.csv")[["topic", "topic_score"]]
     """
     with tempfile.TemporaryDirectory() as folder:
         scoring, listing = plan_scoring(files.resolve(model_dir), data, Scratch(folder), steps)
         log = ReadLog()
         # Block by block, since joining the tables first would hold every score twice.
         frames = [_as_frame(table) for table in score(Task(tuple(map(Part, listing.files))), scoring, log)]
-    with placing_columns(scoring.layout.spec):
+    with naming_spec_key(scoring.layout.spec):
         log.check_found(scoring.layout.required)
     frame = pd.concat(frames or [_as_frame(scoring.schema.empty_table())], ignore_index=True)
     return frame.set_axis(data.index) if isinstance(data, pd.DataFrame) and len(data) == len(frame) else frame
@@ -64,7 +78,7 @@ def predict_to_files(
     if (format := format or _FORMAT_NAMES.get(suffix, suffix)) not in WRITERS:
         raise Error(f"--out {out} must end in .parquet, .jsonl or .csv, or in / for shards; or pass --format.")
     card = ModelCard.read(model)
-    with _scratch(path, is_sharded, overwrite) as scratch:
+    with _scratch(path, is_sharded, overwrite) as scratch, contextlib.ExitStack() as stack:
         scoring, listing = plan_scoring(model, data, scratch, None)
         sources = listing.files
         inputs = {files.real(file.path) for file in sources}
@@ -79,9 +93,11 @@ def predict_to_files(
         from beam_pipeline.runner.planning import PlanTasks
 
         pipeline = pipelines.new_pipeline(flags)
-        output = Output(path, format, scratch, overwrite, wait or not flags.is_dataflow)
-        scoring = dataclasses.replace(scoring, with_places=is_sharded)
-        _ = pipeline | PlanTasks(sources, scoring.layout.reader, scratch) | Predict(scoring, output)
+        output = Output(path, format, scratch, overwrite, is_awaited=wait or not flags.is_dataflow)
+        pool = stack.enter_context(step_pool.started(flags.step_processes if card.spec["steps"] else 0))
+        layout = dataclasses.replace(scoring.layout, step_pool=pool)
+        scoring = dataclasses.replace(scoring, layout=layout, with_origin=is_sharded)
+        _ = pipeline | PlanTasks(sources, layout.reader, scratch) | Predict(scoring, output)
         with progress.metered(scratch.id, progress.Meter("predict", sum(file.size for file in sources), "writing")):
             if not pipelines.run(pipeline, flags, wait):
                 return None

@@ -1,15 +1,14 @@
 """The Beam graph of `predict`: each task's predictions go to a scratch file, and a last step publishes them."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
-from typing import NamedTuple
+from dataclasses import dataclass, field
 
 import apache_beam as beam
 import pyarrow as pa
 
 from beam_pipeline.predict.scoring import Scoring, score
 from beam_pipeline.predict.writers import WRITERS
-from beam_pipeline.rows.inference import placing_columns
+from beam_pipeline.rows.inference import naming_spec_key
 from beam_pipeline.sources.reader import ReadLog
 from beam_pipeline.sources.tasks import Task
 from recordmill_core import files, progress
@@ -20,6 +19,8 @@ from recordmill_core.folder.staging import Scratch, Staging
 
 @dataclass(frozen=True)
 class Output:
+    """Where the predictions go."""
+
     path: str
     format: str
     scratch: Scratch
@@ -29,24 +30,29 @@ class Output:
     """Whether the launcher reads the counts, and clears the scratch folder."""
 
 
-class _Scored(NamedTuple):
+@dataclass
+class _Scored:
+    """What one task did."""
+
     path: str
-    rows: int
-    unscored: int
-    log: ReadLog
+    log: ReadLog = field(default_factory=ReadLog)
+    rows: int = 0
+    unscored: int = 0
 
 
 def _score(task: Task, scoring: Scoring, output: Output) -> _Scored:
-    scratch, log, counts = output.scratch, ReadLog(), [0, 0]
+    scratch = output.scratch
+    path = scratch.new(f"part-{task.name}.{output.format}") if isinstance(scratch, Staging) else scratch.temp(task.name)
+    scored = _Scored(path)
 
     def tables() -> Iterator[pa.Table]:
-        for table in score(task, scoring, log):
+        for table in score(task, scoring, scored.log):
             scratch.check()
-            counts[:] = counts[0] + len(table), counts[1] + len(table) - table["error"].null_count
+            scored.rows += len(table)
+            scored.unscored += len(table) - table["error"].null_count
             progress.advance(scratch.id, rows=len(table))
             yield table
 
-    path = scratch.new(f"part-{task.name}.{output.format}") if isinstance(scratch, Staging) else scratch.temp(task.name)
     with scratch.guard(), files.create(path) as file:
         if isinstance(scratch, Staging):
             WRITERS[output.format](file, scoring.schema, tables())
@@ -55,7 +61,7 @@ def _score(task: Task, scoring: Scoring, output: Output) -> _Scored:
                 for table in tables():
                     writer.write_table(table)
     progress.advance(scratch.id, work=task.size)
-    return _Scored(path, counts[0], counts[1], log)
+    return scored
 
 
 def _tables(paths: Iterable[str], rows: int) -> Iterator[pa.Table]:
@@ -74,11 +80,11 @@ def _check_count(predictions: int, rows: int) -> None:
 
 
 def _publish(_: None, scored: Sequence[_Scored], scoring: Scoring, output: Output) -> None:
-    scratch, log, scored = output.scratch, ReadLog(), sorted(scored, key=lambda own: own.path)
-    counts = Predictions(rows=sum(own.rows for own in scored), unscored=sum(own.unscored for own in scored))
-    with scratch.guard(), placing_columns(scoring.layout.spec):
-        for own in scored:
-            log.add(own.log)
+    scratch, log, scored = output.scratch, ReadLog(), sorted(scored, key=lambda part: part.path)
+    counts = Predictions(rows=sum(part.rows for part in scored), unscored=sum(part.unscored for part in scored))
+    with scratch.guard(), naming_spec_key(scoring.layout.spec):
+        for part in scored:
+            log.add(part.log)
         log.check_found(scoring.layout.required)
         log.check_whole()
         _check_count(sum({part.path: part.rows for part in scored}.values()), log.rows)

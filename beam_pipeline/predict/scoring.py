@@ -1,5 +1,6 @@
 """Turns one task's rows into predictions. Every row gets one, or the reason why not."""
 
+import dataclasses
 import functools
 import threading
 from collections.abc import Iterator, Sequence
@@ -10,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 
 from beam_pipeline.rows import rejects
-from beam_pipeline.rows.inference import placing_columns, settle
+from beam_pipeline.rows.inference import infer_layout, naming_spec_key
 from beam_pipeline.rows.inputs import sources_of
 from beam_pipeline.rows.layout import Layout
 from beam_pipeline.rows.typed import TypedRows, typed_blocks
@@ -22,7 +23,7 @@ from beam_pipeline.spec.spec import Spec
 from recordmill_core import arrays, records
 from recordmill_core.errors import Error
 from recordmill_core.folder.code import Code
-from recordmill_core.folder.manifest import SAVED_MODEL, ModelCard
+from recordmill_core.folder.manifest import SAVED_MODEL, ModelCard, plain_column
 from recordmill_core.folder.staging import Scratch
 from recordmill_core.names import unused_name
 from recordmill_core.options import FunctionRef
@@ -36,13 +37,28 @@ _loading = threading.Lock()
 
 @dataclass(frozen=True)
 class Scoring:
-    """All that a worker needs to know of a `predict` job."""
+    """What a worker needs in order to score a task's rows."""
 
     folder: str
     card: ModelCard
     layout: Layout
-    with_places: bool = False
+    with_origin: bool = False
     """Whether to give each row's file and position."""
+
+    @property
+    def kept(self) -> list[str]:
+        """The columns that are passed through."""
+        return list(dict.fromkeys(self.card.spec["keep"]))
+
+    @property
+    def outputs(self) -> dict[str, pa.DataType]:
+        """The columns that the model gives."""
+        types = {}
+        for name, target in self.card.targets.items():
+            types[name] = _TYPES[target.task]
+            if target.task in _SCORE_TYPES:
+                types[f"{name}_score"] = _SCORE_TYPES[target.task]
+        return types
 
     @property
     def output_bytes(self) -> int:
@@ -51,19 +67,18 @@ class Scoring:
 
     @functools.cached_property
     def schema(self) -> pa.Schema:
-        fields = dict.fromkeys(self.layout.spec.keep, pa.string())
-        for name, target in self.card.targets.items():
-            fields[name] = _TYPES[target.task]
-            fields |= {f"{name}_score": _SCORE_TYPES[target.task]} if target.task in _SCORE_TYPES else {}
-        fields["error"] = pa.string()
-        taken = set(fields)
-        places = {unused_name("file", taken): pa.string(), unused_name("row", taken): pa.int64()}
-        return pa.schema(fields | places if self.with_places else fields)
+        """The columns of the predictions."""
+        types = dict.fromkeys(self.kept, pa.string()) | self.outputs | {"error": pa.string()}
+        if self.with_origin:
+            taken = set(types)
+            types |= {unused_name("file", taken): pa.string(), unused_name("row", taken): pa.int64()}
+        return pa.schema(types)
 
 
 def plan_scoring(
     folder: str, data: object, scratch: Scratch, steps: Sequence[FunctionRef] | None
 ) -> tuple[Scoring, Listing]:
+    """Opens a model folder, and finds the files to score with it. `steps` stand in for those of its spec."""
     card = ModelCard.read(folder)
     card.check_folder(folder, SAVED_MODEL)
     card.check_folder(folder, "code")
@@ -73,7 +88,7 @@ def plan_scoring(
     if data is None:
         raise Error("predict needs data: a path or a DataFrame.")
     spec, listing = sources_of(spec, code, data, scratch)
-    layout = settle(spec, code, listing.files, to_predict=True).stored_as(card.columns)
+    layout = dataclasses.replace(infer_layout(spec, code, listing.files, to_predict=True), graph_columns=card.columns)
     return Scoring(folder, card, layout), listing
 
 
@@ -86,19 +101,21 @@ def _model(folder: str, card: ModelCard) -> Any:
 
 
 def score(task: Task, scoring: Scoring, log: ReadLog) -> Iterator[pa.Table]:
+    """Yields a row of predictions for each row of a task, in order."""
     layout = scoring.layout
-    with placing_columns(layout.spec):
+    with naming_spec_key(layout.spec):
         for rows in typed_blocks(task.blocks(layout.reader, log), layout, task.files, scoring.output_bytes):
-            block = rows.block
-            columns = [rows.stored[layout.text_column(name)][0] for name in dict.fromkeys(layout.spec.keep)]
-            spread = arrays.spread(rows.good)
-            columns += [own.take(spread) for own in _predict(rows, scoring)]
-            columns.append(_errors(rows))
-            if scoring.with_places:
-                first = min(task.files)
-                names = pa.array([str(task.files.get(index, "")) for index in range(first, max(task.files) + 1)])
-                columns += [names.take(arrays.numpy(block[FILE]) - first), pa.array(arrays.numpy(block[ROW]) + 1)]
-            yield pa.table(columns, scoring.schema)
+            kept = [rows.stored[plain_column(layout.columns, name)][0] for name in scoring.kept]
+            predictions = [column.take(arrays.spread(rows.good)) for column in _predict(rows, scoring)]
+            origin = _origin(rows) if scoring.with_origin else []
+            yield pa.table([*kept, *predictions, _errors(rows), *origin], scoring.schema)
+
+
+def _origin(rows: TypedRows) -> list[pa.Array]:
+    """Returns each row's file, and its place in it from 1."""
+    indices = rows.cells[FILE].dictionary_encode()
+    names = pa.array([str(rows.files[index]) for index in indices.dictionary.to_pylist()])
+    return [names.take(indices.indices), pa.array(arrays.numpy(rows.cells[ROW]) + 1)]
 
 
 def _errors(rows: TypedRows) -> pa.Array:
@@ -106,29 +123,25 @@ def _errors(rows: TypedRows) -> pa.Array:
         return pa.nulls(len(rows.good), pa.string())
     errors = np.full(len(rows.good), None, object)
     errors[rows.filtered] = "a step dropped the row"
-    for index, reject in rejects.rejects_of(rows):
+    for index, reject in rejects.rejects_of(rows).items():
         errors[index] = rejects.why(reject)
     return pa.array(errors, pa.string())
 
 
-def _predict(rows: TypedRows, scoring: Scoring) -> list[pa.Array]:
-    """Returns the columns of predictions, for the good rows."""
+def _predict(rows: TypedRows, scoring: Scoring) -> list[pa.ChunkedArray]:
+    """Returns the model's outputs, for the good rows."""
+    card = scoring.card
     with _loading:
-        serve = _model(scoring.folder, scoring.card).signatures["serve_examples"]
+        serve = _model(scoring.folder, card).signatures["serve_examples"]
     import tensorflow as tf
 
-    examples = records.serialized(
-        {name: rows.stored[name] for name in scoring.card.served_columns}, np.flatnonzero(rows.good)
-    )
-    size = min(scoring.card.batch_rows, scoring.card.rows_for_outputs)
-    starts = range(0, len(examples), size)
-    outputs = [serve(examples=tf.constant(examples[start : start + size])) for start in starts]
-    columns = []
-    for name, target in scoring.card.targets.items():
-        for key in [name, f"{name}_score"] if target.task in _SCORE_TYPES else [name]:
-            kind = scoring.schema.field(key).type
-            columns.append(pa.chunked_array([_arrow(own[key].numpy()).cast(kind) for own in outputs], kind))
-    return columns
+    examples = records.serialized({name: rows.stored[name] for name in card.served_columns}, np.flatnonzero(rows.good))
+    size = min(card.batch_rows, card.rows_for_outputs)
+    batches = [serve(examples=tf.constant(examples[start : start + size])) for start in range(0, len(examples), size)]
+    return [
+        pa.chunked_array([_arrow(batch[name].numpy()).cast(arrow_type) for batch in batches], arrow_type)
+        for name, arrow_type in scoring.outputs.items()
+    ]
 
 
 def _arrow(values: np.ndarray) -> pa.Array:

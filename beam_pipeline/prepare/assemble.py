@@ -2,75 +2,93 @@
 
 import json
 import os
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Iterator, Mapping, Sequence
+from typing import NamedTuple
 
 from tensorflow_transform.tf_metadata import dataset_metadata, metadata_io
 
 from beam_pipeline.analysis import fitting, user_transform
-from beam_pipeline.analysis.analyze import raw_schema
+from beam_pipeline.analysis.analyze import SavedGraph
 from beam_pipeline.analysis.profiles import Profile, profile
+from beam_pipeline.analysis.schemas import raw_schema
+from beam_pipeline.analysis.statistics import SplitStatistics
+from beam_pipeline.kinds import Kind
+from beam_pipeline.prepare.plan import Provenance
 from beam_pipeline.prepare.shards import Shard
-from beam_pipeline.prepare.tally import Tally
-from beam_pipeline.prepare.writing import Plan
+from beam_pipeline.prepare.tally import SplitTally, Tally
 from beam_pipeline.rows import rejects
+from beam_pipeline.rows.layout import Layout
+from beam_pipeline.spec.spec import Spec
 from recordmill_core import files
 from recordmill_core.errors import PLEASE_REPORT, Error
 from recordmill_core.folder import graph, page, vocabulary
-from recordmill_core.folder.manifest import REPORT, RUNS, Manifest, SplitFiles
-from recordmill_core.folder.tensors import Target
+from recordmill_core.folder.manifest import REPORT, RUNS, Column, Manifest, SplitFiles
+from recordmill_core.folder.staging import Staging
+from recordmill_core.folder.tensors import Target, Tensor
 from recordmill_core.names import plain_names
 
-_GRAPH_FOLDERS = (graph.FOLDER, "transformed_metadata", "metadata", "labels")
+_RAW_METADATA, _TRANSFORMED_METADATA, _LABELS = "metadata", "transformed_metadata", "labels"
 _ASSETS = files.join(graph.FOLDER, "assets")
-_TFT_METADATA = ".tft_metadata"
-_REASONS = 20
+_SAVED_METADATA = ".tft_metadata"  # Where tf.Transform leaves it, inside the saved graph.
+_REASONS_REPORTED, _REASONS_NOTED = 20, 3
 _RARE_SHARE = 0.02
 
 
-def assemble(tally: Tally, saved: tuple[str, Mapping[str, str]] | None, plan: Plan) -> Manifest:
-    """`saved` is what `Analyze` gave, unless the plan reuses a graph."""
-    with plan.staging.guard():
-        layout, new = plan.layout, plan.staging.new
-        described, notes = _new_graph(*saved, plan) if saved else (_reused_graph(plan), [])
-        if plan.materialize and (
-            strings := [name for name, own in described["tensors"].items() if own.dtype == "string"]
-        ):
-            raise Error(f"--materialize stores numbers only, but the transform's output {strings[0]!r} is text.")
-        shards = {name: sorted(split.shards, key=lambda shard: shard.stem) for name, split in tally.splits.items()}
-        _check_on_disk([shard for split in tally.splits.values() for shard in split.shards], new())
-        profiles = _profiles(tally, plan, described["vocabularies"])
-        manifest = Manifest(
-            **described,
-            spec=layout.spec.as_dict(),
-            columns=layout.columns,
-            recipe=plan.recipe,
-            transform=layout.code.digest(layout.spec.transform) if layout.spec.transform else None,
-            rows=tally.rows,
-            splits={
-                name: SplitFiles(
-                    rows=tally.splits[name].rows,
-                    files=[shard.path for shard in own],
-                    points=sorted(tally.splits[name].points),
-                )
-                for name, own in shards.items()
-            },
-            compression=plan.sharding.compression,
-            reading=[json.loads(key) | {"files": count} for key, count in sorted(tally.log.decisions.items())],
-            unknown={name: own.unknown for name, own in profiles.items() if own.unknown},
-            notes=[*plan.notes, *_concerns(tally, profiles, described["targets"]), *notes],
+class _Graph(NamedTuple):
+    """What the manifest says of the graph."""
+
+    fingerprint: str
+    tensors: dict[str, Tensor]
+    targets: dict[str, Target]
+    vocabularies: dict[str, str]
+    notes: Sequence[str] = ()
+
+
+def assemble(
+    tally: Tally, saved: SavedGraph | None, layout: Layout, provenance: Provenance, staging: Staging
+) -> Manifest:
+    """Completes the staging folder. There is a `saved` graph unless one is reused."""
+    spec, folder = layout.spec, staging.new()
+    with staging.guard():
+        shards = [shard for split in tally.splits.values() for shard in split.shards]
+        _check_on_disk(shards, folder)
+        placed = (
+            _place_new(saved, spec, layout.columns, folder) if saved else _place_reused(str(provenance.reused), folder)
         )
-        layout.code.write(new())
-        files.write(new(RUNS), json.dumps({shard.path: shard.runs for own in shards.values() for shard in own}))
+        profiles = _profiles(spec.fields, tally.statistics, placed.vocabularies, folder)
+        manifest = Manifest(
+            spec=spec.as_dict(),
+            columns=layout.columns,
+            graph=placed.fingerprint,
+            tensors=placed.tensors,
+            targets=placed.targets,
+            vocabularies=placed.vocabularies,
+            recipe=provenance.recipe,
+            transform=layout.code.digest(spec.transform) if spec.transform else None,
+            rows=tally.rows,
+            splits={name: _split_files(split) for name, split in tally.splits.items()},
+            compression=provenance.compression,
+            reading=[json.loads(key) | {"files": count} for key, count in sorted(tally.log.decisions.items())],
+            unknown={name: field.unknown for name, field in profiles.items() if field.unknown},
+            notes=[*provenance.notes, *_concerns(tally, profiles, placed.targets), *placed.notes],
+        )
+        layout.code.write(folder)
+        files.write(files.join(folder, RUNS), json.dumps({shard.path: shard.runs for shard in shards}, sort_keys=True))
+        reasons = tally.reasons.commonest(_REASONS_REPORTED)
         report = page.render(
             os.path.join(os.path.dirname(__file__), REPORT),
             manifest=manifest,
-            reasons=[(count, rejects.why(row), rejects.where(row)) for count, row in tally.reasons.commonest(_REASONS)],
-            labels=[profiles[name] for name in layout.spec.labels],
-            features=[profiles[name] for name in layout.spec.features],
+            reasons=[(count, rejects.why(reject), rejects.where(reject)) for count, reject in reasons],
+            labels=[profiles[name] for name in spec.labels],
+            features=[profiles[name] for name in spec.features],
         )
-        files.write(new(REPORT), report)
+        files.write(files.join(folder, REPORT), report)
         return manifest
+
+
+def _split_files(split: SplitTally) -> SplitFiles:
+    paths = sorted(shard.path for shard in split.shards)
+    return SplitFiles(rows=split.statistics.rows, files=paths, points=sorted(split.points))
 
 
 def _check_on_disk(shards: Sequence[Shard], folder: str) -> None:
@@ -80,68 +98,80 @@ def _check_on_disk(shards: Sequence[Shard], folder: str) -> None:
             raise Error(f"{files.join(folder, shard.path)} is not as the job wrote it. {PLEASE_REPORT}")
 
 
-def _new_graph(saved: str, asset_map: Mapping[str, str], plan: Plan) -> tuple[dict[str, Any], list[str]]:
-    new, analysis = plan.staging.new, fitting.Analysis.read(plan.analysis_folder)
-    for path in files.walk(saved):
-        folder, inner = (
-            ("transformed_metadata", files.name(path)) if path.startswith(_TFT_METADATA) else (graph.FOLDER, path)
-        )
-        files.copy(files.join(saved, path), new(folder, inner))
-    metadata_io.write_metadata(dataset_metadata.DatasetMetadata(raw_schema(plan.layout.columns)), new("metadata"))
+def _place_new(saved: SavedGraph, spec: Spec, columns: Mapping[str, Column], folder: str) -> _Graph:
+    """Lays the saved graph out as `tft.TFTransformOutput` expects it."""
+    for path in files.walk(saved.folder):
+        is_metadata = path.startswith(_SAVED_METADATA)
+        inner = files.join(_TRANSFORMED_METADATA, files.name(path)) if is_metadata else files.join(graph.FOLDER, path)
+        files.copy(files.join(saved.folder, path), files.join(folder, inner))
+    metadata_io.write_metadata(dataset_metadata.DatasetMetadata(raw_schema(columns)), files.join(folder, _RAW_METADATA))
+    analysis = fitting.Analysis.read(saved.analysis_folder)
+    tensors, depends_on = analysis.tensors, [json.dumps(spec.as_dict()["features"]).encode()]
+    if spec.transform:
+        outputs = metadata_io.read_metadata(files.join(folder, _TRANSFORMED_METADATA)).schema.feature
+        tensors |= {output.name: user_transform.described(output) for output in outputs if output.name not in tensors}
+        depends_on.append(files.read(files.join(folder, graph.FOLDER, "saved_model.pb")))
+    return _Graph(
+        fitting.fingerprint(saved.analysis_folder, *depends_on),
+        tensors,
+        _write_labels(analysis, folder),
+        _place_vocabularies(analysis, saved, folder),
+        [f"{name}: {note}" for name, fitted in analysis.fitted.items() for note in fitted.notes],
+    )
 
-    vocabularies, theirs = {}, set(files.children(files.join(saved, "assets")))
+
+def _place_vocabularies(analysis: fitting.Analysis, saved: SavedGraph, folder: str) -> dict[str, str]:
+    """Puts the vocabulary files among the graph's assets, and returns their paths by field."""
+    taken, file_names = set(files.children(files.join(saved.folder, "assets"))), {}
     for name, file in analysis.vocabularies.items():
-        vocabularies[name] = f"feature.{file}" if file in theirs else file
-        files.copy(files.join(plan.analysis_folder, fitting.VOCABULARIES, file), new(_ASSETS, vocabularies[name]))
-    files.write(new("transformed_metadata", "asset_map"), json.dumps(vocabularies | dict(asset_map)))
+        file_names[name] = f"feature.{file}" if file in taken else file
+        written = files.join(saved.analysis_folder, fitting.VOCABULARIES, file)
+        files.copy(written, files.join(folder, _ASSETS, file_names[name]))
+    files.write(
+        files.join(folder, _TRANSFORMED_METADATA, "asset_map"), json.dumps(file_names | dict(saved.user_assets))
+    )
+    return {name: files.join(_ASSETS, file) for name, file in file_names.items()}
 
+
+def _write_labels(analysis: fitting.Analysis, folder: str) -> dict[str, Target]:
     targets = {name: fitted.target for name, fitted in analysis.fitted.items() if fitted.target}
-    for name, plain in plain_names(name for name, target in targets.items() if target.classes).items():
-        targets[name] = targets[name].model_copy(update={"file": f"labels/{plain}.txt"})
-        files.write(new("labels", f"{plain}.txt"), "".join(f"{name}\n" for name in targets[name].classes))
-
-    tensors, depends = analysis.tensors, [json.dumps(plan.layout.spec.as_dict()["features"]).encode()]
-    if plan.layout.spec.transform:
-        outputs = metadata_io.read_metadata(new("transformed_metadata")).schema.feature
-        tensors |= {
-            feature.name: user_transform.described(feature) for feature in outputs if feature.name not in tensors
-        }
-        depends.append(files.read(new(graph.FOLDER, "saved_model.pb")))
-    described = {
-        "graph": fitting.fingerprint(plan.analysis_folder, *depends),
-        "tensors": tensors,
-        "targets": targets,
-        "vocabularies": {name: files.join(_ASSETS, file) for name, file in vocabularies.items()},
-    }
-    return described, [f"{name}: {note}" for name, fitted in analysis.fitted.items() for note in fitted.notes]
+    for name, file_name in plain_names(name for name, target in targets.items() if target.classes).items():
+        path = files.join(_LABELS, f"{file_name}.txt")
+        files.write(files.join(folder, path), "".join(f"{class_name}\n" for class_name in targets[name].classes))
+        targets[name] = targets[name].model_copy(update={"file": path})
+    return targets
 
 
-def _reused_graph(plan: Plan) -> dict[str, Any]:
-    assert plan.reused
-    old = Manifest.read(plan.reused)
-    for folder in _GRAPH_FOLDERS:
-        files.copy_tree(old.check_folder(plan.reused, folder), plan.staging.new(folder))
-    return {"graph": old.graph, "tensors": old.tensors, "targets": old.targets, "vocabularies": old.vocabularies}
+def _place_reused(reused: str, folder: str) -> _Graph:
+    old = Manifest.read(reused)
+    for inner in (graph.FOLDER, _TRANSFORMED_METADATA, _RAW_METADATA, _LABELS):
+        files.copy_tree(old.check_folder(reused, inner), files.join(folder, inner))
+    return _Graph(old.graph, old.tensors, old.targets, old.vocabularies)
 
 
-def _profiles(tally: Tally, plan: Plan, vocabularies: Mapping[str, str]) -> dict[str, Profile]:
-    samples = {name: split.sample.columns() for name, split in tally.splits.items() if split.rows}
+def _profiles(
+    kinds: Mapping[str, Kind], splits: Mapping[str, SplitStatistics], vocabularies: Mapping[str, str], folder: str
+) -> dict[str, Profile]:
+    splits = {name: split for name, split in splits.items() if split.rows}
+    samples = {name: split.sample.columns() for name, split in splits.items()}
     profiles = {}
-    for name, kind in plan.layout.spec.fields.items():
-        tokens = vocabulary.read(plan.staging.new(vocabularies[name])) if name in vocabularies else None
-        own = {split: columns[name] for split, columns in samples.items() if name in columns}
-        profiles[name] = profile(name, kind, tally, own, tokens)
+    for name, kind in kinds.items():
+        tokens = vocabulary.read(files.join(folder, vocabularies[name])) if name in vocabularies else None
+        sampled = {split: columns[name] for split, columns in samples.items() if name in columns}
+        profiles[name] = profile(name, kind, splits, sampled, tokens)
     return profiles
 
 
-def _concerns(tally: Tally, profiles: Mapping[str, Profile], targets: Mapping[str, Target]) -> list[str]:
-    found, rows = [], {name: split.rows for name, split in tally.splits.items()}
-    for count, row in tally.reasons.commonest(3):
-        found.append(f"{count:,} rejected, like {rejects.where(row)}, {rejects.why(row)}.")
-    found += [f"the split {name!r} has no rows." for name, count in rows.items() if not count]
+def _concerns(tally: Tally, profiles: Mapping[str, Profile], targets: Mapping[str, Target]) -> Iterator[str]:
+    """Yields what deserves the user's attention."""
+    splits = tally.statistics
+    for count, reject in tally.reasons.commonest(_REASONS_NOTED):
+        yield f"{count:,} rejected, like {rejects.where(reject)}, {rejects.why(reject)}."
+    yield from (f"the split {name!r} has no rows." for name, split in splits.items() if not split.rows)
     for name, target in targets.items():
-        if empty := sum(split.measures[name].lengths[0] for split in tally.splits.values() if name in split.measures):
-            found.append(f"{name}: {empty:,} rows have an empty set. If they are unlabelled, drop them with a step.")
+        if empty := sum(split.measures[name].lengths[0] for split in splits.values() if name in split.measures):
+            yield f"{name}: {empty:,} rows have an empty set. If they are unlabelled, drop them with a step."
         if target.task == "boolean" and 0 < (share := min(target.counts) / sum(target.counts)) < _RARE_SHARE:
-            found.append(f"{name}: its rarer side has {share:.2%} of the training rows, so accuracy will say little.")
-    return found + [f"{name}: {concern}" for name, own in profiles.items() for concern in own.concerns(rows)]
+            yield f"{name}: its rarer side has {share:.2%} of the training rows, so accuracy will say little."
+    rows = {name: split.rows for name, split in splits.items()}
+    yield from (f"{name}: {concern}" for name, field in profiles.items() for concern in field.concerns(rows))

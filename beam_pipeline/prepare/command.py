@@ -1,4 +1,4 @@
-"""The `prepare` and `predict` commands. Their imports wait until they run, so that --help is quick."""
+"""The `prepare` command. Its imports wait until it runs, so that --help is quick."""
 
 import shlex
 import time
@@ -6,17 +6,14 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from beam_pipeline.runner import command_options
 from recordmill_core import console
 
 if TYPE_CHECKING:
     from recordmill_core.folder.manifest import Manifest
 
-TAKES_BEAM_FLAGS = {"ignore_unknown_options": True}
 _NOTES_SHOWN = 8
 
-beam_flags = click.argument("beam_args", nargs=-1, type=click.UNPROCESSED, metavar="[BEAM FLAGS]...")
-overwrite = click.option("--overwrite", is_flag=True, help="Replace what recordmill wrote there before.")
-wait = click.option("--wait", is_flag=True, help="Wait for a Dataflow job to finish.")
 prepare_options = console.options(
     click.option("--limit", type=click.IntRange(1), metavar="N", help="Read only the first N rows, for a trial."),
     click.option("--materialize", is_flag=True, help="Also write records with the graph applied."),
@@ -25,14 +22,14 @@ prepare_options = console.options(
 )
 
 
-@click.command(context_settings=TAKES_BEAM_FLAGS)
+@click.command(context_settings=command_options.TAKES_BEAM_FLAGS)
 @click.argument("spec")
 @click.option("--out", required=True, metavar="DIR", help="The data folder to write.")
-@overwrite
+@console.overwrite
 @prepare_options
-@wait
+@command_options.wait
 @console.verbose
-@beam_flags
+@command_options.beam_flags
 def prepare(spec: str, out: str, **options: Any) -> None:
     """Write typed TFRecords and a transform graph, as SPEC says."""
     if run_prepare(spec, out, **options):
@@ -51,7 +48,8 @@ def run_prepare(spec: str, out: str, **options: Any) -> bool:
     echo_rows(manifest)
     if options["reuse_transform"]:
         rates = [
-            (name, *(f"{own.get(split, 0):.1%}" for split in manifest.splits)) for name, own in manifest.unknown.items()
+            (name, *(f"{shares.get(split, 0):.1%}" for split in manifest.splits))
+            for name, shares in manifest.unknown.items()
         ]
         console.echo_table(["unknown tokens", *manifest.splits], rates)
     console.echo(f"  Report: {out.rstrip('/')}/report.html")
@@ -66,30 +64,3 @@ def echo_rows(manifest: "Manifest") -> None:
         console.echo(f"  ! {note}")
     if len(manifest.notes) > _NOTES_SHOWN:
         console.echo(f"  ! and {len(manifest.notes) - _NOTES_SHOWN:,} more notes, in the report.")
-
-
-@click.command(context_settings=TAKES_BEAM_FLAGS)
-@click.argument("model")
-@click.argument("data")
-@click.option(
-    "--out",
-    required=True,
-    metavar="FILE",
-    help="A .parquet, .jsonl or .csv file; or, ending in /, a folder for shards.",
-)
-@click.option(
-    "--format", type=click.Choice(["parquet", "jsonl", "csv"]), help="By default from the name; Parquet for shards."
-)
-@overwrite
-@wait
-@console.verbose
-@beam_flags
-def predict(model: str, data: str, out: str, **options: Any) -> None:
-    """Score every row of DATA with MODEL."""
-    start = time.monotonic()
-    from beam_pipeline.predict.launch import predict_to_files
-
-    if (counts := predict_to_files(model, data, out, **options)) is not None:
-        console.echo(f"Wrote {counts.rows:,} rows to {out} in {time.monotonic() - start:.1f} s.")
-        if counts.unscored:
-            console.echo(f"  ! {counts.unscored:,} could not be scored; their `error` column says why.")

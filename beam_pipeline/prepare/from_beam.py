@@ -3,16 +3,17 @@
 import dataclasses
 import uuid
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, Literal
+from typing import Any
 
 import apache_beam as beam
 import pyarrow as pa
 
-from beam_pipeline.prepare.launch import ENTRIES, checked_code, make_plan
+from beam_pipeline.prepare.plan import ENTRIES, Compression, Plan, Provenance, checked_code, plan_writing
+from beam_pipeline.rows.inference import infer_layout
 from beam_pipeline.rows.inputs import sources_of
 from beam_pipeline.sources import frames, tasks
 from beam_pipeline.sources.base import File, Part
-from beam_pipeline.sources.columns import Wanted
+from beam_pipeline.sources.columns import ColumnSelection
 from beam_pipeline.spec.spec import Spec, SpecLike
 from recordmill_core import files
 from recordmill_core.errors import Error
@@ -21,14 +22,14 @@ from recordmill_core.folder.staging import Staging, stage
 from recordmill_core.process import import_transform
 
 _DICTS_AT_ONCE, _SPILL_BYTES = 8192, 32 << 20
-_ASSUMED_BYTES = 1 << 30
+_ASSUMED_WORKERS = 16
 
 
 class _Spill(beam.DoFn):
     """Writes rows to Parquet files. A failed bundle's files are never named, so they are never read."""
 
-    def __init__(self, wanted: Wanted, staging: Staging) -> None:
-        self._wanted, self._staging = wanted, staging
+    def __init__(self, selection: ColumnSelection, staging: Staging) -> None:
+        self._selection, self._staging = selection, staging
 
     def start_bundle(self) -> None:
         self._dicts: list[Mapping[str, Any]] = []
@@ -54,11 +55,11 @@ class _Spill(beam.DoFn):
             )
 
     def _add(self, rows: object) -> Iterator[File]:
-        table = frames.to_table(rows, self._wanted)
+        table = frames.to_table(rows, self._selection)
         if self._tables and table.schema != self._tables[0].schema:
             yield from self._flush()
         self._tables.append(table)
-        if sum(own.nbytes for own in self._tables) > _SPILL_BYTES:
+        if sum(held.nbytes for held in self._tables) > _SPILL_BYTES:
             yield from self._flush()
 
     def _flush(self) -> Iterator[File]:
@@ -76,10 +77,22 @@ def _tasks(_: None, spilled: Sequence[File]) -> Iterator[tasks.Task]:
 
 
 class Prepare(beam.PTransform):
-    """Takes dicts, or Arrow record batches, and gives the path of the data folder once it is whole.
+    """`prepare` as a step of your own Beam pipeline.
 
-    The rows have no order, so the spec must split them by a `key` or a `column`. `sample` is a DataFrame of some of
-    them, on which what the spec leaves open is settled; it is needed where the spec has `steps`.
+    It takes a PCollection of dicts, or of Arrow record batches, and gives one that holds the path of the data folder
+    once that is whole. The rows have no order, so the spec must split them by a `key` or a `column`.
+
+    Args:
+        spec: The path of a YAML spec, or a dict. Its `source` paths are not used.
+        out: The folder to write.
+        overwrite: Whether to replace a data set that is already in `out`.
+        sample: A DataFrame of some rows, from which to infer what the spec leaves open. A spec with `steps` needs it.
+        materialize: Whether to also write the records with the graph applied.
+        compression: `"gzip"` to compress the records.
+
+    Example:
+        >>> with beam.Pipeline() as pipeline:
+        ...     pipeline | beam.Create(rows) | recordmill.Prepare(spec, "data")
     """
 
     def __init__(
@@ -89,7 +102,7 @@ class Prepare(beam.PTransform):
         overwrite: bool = False,
         sample: object = None,
         materialize: bool = False,
-        compression: Literal["gzip"] | None = None,
+        compression: Compression = None,
     ) -> None:
         super().__init__()
         loaded = Spec.load(spec)
@@ -102,18 +115,17 @@ class Prepare(beam.PTransform):
         loaded, code = loaded.reading_from([]), checked_code(loaded)
         with stage(files.resolve(out), Manifest, overwrite, ENTRIES) as staging:
             sources = [] if sample is None else sources_of(loaded, code, sample, staging)[1].files
-            plan = make_plan(loaded, code, sources, staging, 16, compression)
+            layout, provenance = infer_layout(loaded, code, sources), Provenance(compression)
+            writing = plan_writing(layout, None, staging, _ASSUMED_WORKERS, provenance)
         # Any batch of dicts may lack a column, as long as some row has it.
-        layout = dataclasses.replace(plan.layout, optional=frozenset(plan.layout.sources))
-        sharding = plan.sharding._replace(source_bytes=_ASSUMED_BYTES)
-        self._plan = dataclasses.replace(
-            plan, layout=layout, sharding=sharding, materialize=materialize, is_sized=False
-        )
+        layout = dataclasses.replace(layout, optional=frozenset(layout.sources))
+        self._plan = Plan(dataclasses.replace(writing, layout=layout), provenance, materialize)
 
     def expand(self, rows: beam.PCollection) -> beam.PCollection:
         import_transform()
-        from beam_pipeline.prepare.pipeline import Mill
+        from beam_pipeline.prepare.pipeline import WriteDataFolder
 
-        spilled = rows | "Spill" >> beam.ParDo(_Spill(self._plan.layout.reader.wanted, self._plan.staging))
+        writing = self._plan.writing
+        spilled = rows | "Spill" >> beam.ParDo(_Spill(writing.layout.reader.selection, writing.staging))
         planned = rows.pipeline | beam.Create([None]) | "Plan" >> beam.FlatMap(_tasks, beam.pvalue.AsList(spilled))
-        return planned | beam.Reshuffle() | Mill(self._plan)
+        return planned | beam.Reshuffle() | WriteDataFolder(self._plan)

@@ -7,12 +7,10 @@ import hashlib
 import json
 import threading
 from collections.abc import Sequence
-from typing import Literal
 
-from beam_pipeline.analysis.counting import bucket_count
-from beam_pipeline.prepare.shards import Sharding
-from beam_pipeline.prepare.writing import Plan
-from beam_pipeline.rows.inference import settle
+from beam_pipeline.prepare.plan import ENTRIES, Compression, Plan, Provenance, checked_code, plan_writing
+from beam_pipeline.rows import step_pool
+from beam_pipeline.rows.inference import infer_layout
 from beam_pipeline.rows.inputs import sources_of
 from beam_pipeline.runner.flags import Flags
 from beam_pipeline.sources import tasks
@@ -24,26 +22,12 @@ from recordmill_core import files, progress
 from recordmill_core.errors import Error
 from recordmill_core.folder.code import Code
 from recordmill_core.folder.contents import UNFINISHED
-from recordmill_core.folder.manifest import REPORT, RUNS, Manifest
-from recordmill_core.folder.staging import Staging, stage
+from recordmill_core.folder.manifest import Manifest
+from recordmill_core.folder.staging import stage
 from recordmill_core.process import borrowing_process, import_transform
 
-_USUAL_COMPRESSION = 4
 # tf.Transform traces through a global, so the jobs of one process take turns. Each uses every core anyway.
 _TRACING = threading.Lock()
-ENTRIES = (
-    "records",
-    "materialized",
-    "points",
-    "rejects",
-    "labels",
-    "code",
-    "transform_fn",
-    "transformed_metadata",
-    "metadata",
-    REPORT,
-    RUNS,
-)
 
 
 @borrowing_process()
@@ -55,15 +39,35 @@ def prepare(
     *,
     limit: int | None = None,
     materialize: bool = False,
-    compression: Literal["gzip"] | None = None,
+    compression: Compression = None,
     reuse_transform: files.PathLike | None = None,
     beam_args: Sequence[str] = (),
     wait: bool = True,
 ) -> Manifest | None:
-    """Writes the data folder `out` from a spec, which is a path or a dict.
+    """Writes a data folder: typed TFRecords, vocabularies, label maps, a tf.Transform graph and a report.
 
-    `data` stands in for the spec's `source`: a path, a DataFrame or any table that exports Arrow. Returns the manifest,
-    or None for a Dataflow job that was submitted and not waited for.
+    Args:
+        spec: The path of a YAML spec, or a dict with the same keys.
+        out: The folder to write. It appears whole, or not at all.
+        data: Stands in for the spec's `source`: a path, a DataFrame, or any table that exports Arrow.
+        overwrite: Whether to replace a data set that is already in `out`.
+        limit: Read only this many rows, for a trial.
+        materialize: Whether to also write the records with the graph applied, which load faster.
+        compression: `"gzip"` to compress the records.
+        reuse_transform: A data folder whose graph, ids and classes to use, instead of analysing these rows.
+        beam_args: Beam's flags, such as `["--runner=DataflowRunner", …]`.
+        wait: Whether to wait for a Dataflow job to finish.
+
+    Returns:
+        The manifest, with `rows`, `splits` and `notes`; or None for a Dataflow job that is still running.
+
+    Raises:
+        Error: The spec, the flags or the data are at fault. Nothing in `out` has then been replaced.
+
+    Example:
+        >>> spec = {"features": {"amount": "number"}, "labels": {"topic": "category"}}
+        >>> recordmill.prepare(spec, "data", data="tickets.csv").rows.written
+        5000
     """
     flags, out = Flags(beam_args), files.resolve(out)
     if compression not in (None, "gzip"):
@@ -76,15 +80,21 @@ def prepare(
     flags.check_paths({"source": loaded.source.patterns if data is None else []})
     with stage(out, Manifest, overwrite, ENTRIES) as staging, contextlib.ExitStack() as stack:
         loaded, listing = sources_of(loaded, code, data, staging, functools.partial(_is_output, out=files.real(out)))
-        sources, recipe = listing.files, _recipe(loaded, code, listing.files, limit, materialize, compression, reused)
+        sources = listing.files
         meter = progress.Meter("prepare", sum(file.size for file in sources), "counting tokens and saving the graph")
         stack.enter_context(progress.metered(staging.id, meter))
-        plan = make_plan(loaded, code, sources, staging, flags.workers, compression)
-        layout = plan.layout.stored_as(Manifest.read(reused).columns) if reused else plan.layout
-        plan = dataclasses.replace(
-            plan, layout=layout, materialize=materialize, reused=reused, notes=tuple(listing.notes), recipe=recipe
+        layout = dataclasses.replace(
+            infer_layout(loaded, code, sources),
+            graph_columns=Manifest.read(reused).columns if reused else None,
+            step_pool=stack.enter_context(step_pool.started(flags.step_processes if loaded.steps else 0)),
         )
-        flags.check_paths({"the images": [getattr(kind, "folder", "") for kind in layout.spec.fields.values()]})
+        flags.check_paths({name: kind.reader.other_folders for name, kind in layout.spec.fields.items()})
+        recipe = _recipe(loaded, code, sources, limit, materialize, compression, reused)
+        provenance = Provenance(compression, listing.notes, recipe, reused)
+        plan = Plan(plan_writing(layout, sources, staging, flags.workers, provenance), provenance, materialize)
+        import_transform()
+        for function in loaded.train.functions:
+            code.load(function, "train")
         is_done = _run(plan, sources, limit, flags, wait, meter)
     return Manifest.read(out) if is_done else None
 
@@ -94,7 +104,7 @@ def is_prepared(
     out: files.PathLike,
     limit: int | None,
     materialize: bool,
-    compression: Literal["gzip"] | None,
+    compression: Compression,
     reuse_transform: files.PathLike | None,
 ) -> bool:
     """Tells whether `out` holds what `prepare` made of this very spec, code, source files and options."""
@@ -120,55 +130,27 @@ def _recipe(spec: Spec, code: Code, sources: Sequence[File], *options: object) -
     return hashlib.sha256(json.dumps(inputs).encode()).hexdigest()
 
 
-def checked_code(spec: Spec) -> Code:
-    """Gathers the user's files, and loads the steps, so that a wrong name shows before the job starts."""
-    code = Code({}).extended(spec.functions, spec.code, spec.base)
-    for step in spec.steps:
-        code.load(step, "steps")
-    return code
-
-
-def make_plan(
-    spec: Spec, code: Code, sources: Sequence[File], staging: Staging, workers: int, compression: Literal["gzip"] | None
-) -> Plan:
-    layout, size = settle(spec, code, sources), sum(file.size for file in sources)
-    return Plan(
-        layout,
-        staging,
-        Sharding(staging.new(), size, compression),
-        bucket_count(sum(map(_decoded_size, sources)), workers),
-        tuple(layout.required),
-    )
-
-
-def _decoded_size(file: File) -> int:
-    """A guess, since neither gzip nor Parquet says."""
-    return file.size * (_USUAL_COMPRESSION if file.format == "parquet" or file.path.endswith(".gz") else 1)
-
-
 def _is_output(path: str, out: str) -> bool:
     inner = files.relative(path, out)
-    return inner != path and inner.split("/")[0] in (*ENTRIES, Manifest.FILE, UNFINISHED)
+    return inner != path and inner.partition("/")[0] in (*ENTRIES, Manifest.FILE, UNFINISHED)
 
 
 def _run(
     plan: Plan, sources: Sequence[File], limit: int | None, flags: Flags, wait: bool, meter: progress.Meter
 ) -> bool:
-    import_transform()
     import apache_beam as beam
 
-    from beam_pipeline.prepare.pipeline import Mill
+    from beam_pipeline.prepare.pipeline import WriteDataFolder
     from beam_pipeline.runner import pipelines
     from beam_pipeline.runner.planning import PlanTasks
 
-    for function in plan.layout.spec.train.functions:
-        plan.layout.code.load(function, "train")
-    pipeline = pipelines.new_pipeline(flags)
-    first = (
-        beam.Create(tasks.limited(sources, limit)) if limit else PlanTasks(sources, plan.layout.reader, plan.staging)
-    )
+    pipeline, writing = pipelines.new_pipeline(flags), plan.writing
+    if limit:
+        plan_tasks = beam.Create(tasks.limited(sources, limit))
+    else:
+        plan_tasks = PlanTasks(sources, writing.layout.reader, writing.staging)
     with _TRACING:
-        _ = pipeline | first | Mill(plan)
+        _ = pipeline | plan_tasks | WriteDataFolder(plan)
     with _TRACING if flags.is_local else contextlib.nullcontext():
         meter.restart()
         return pipelines.run(pipeline, flags, wait)

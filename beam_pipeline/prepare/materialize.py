@@ -3,24 +3,33 @@
 import functools
 import json
 from collections.abc import Callable, Iterable, Sequence
+from typing import NamedTuple
 
 import numpy as np
 import tensorflow as tf
 
-from beam_pipeline.prepare.shards import Shard, ShardWriter
-from beam_pipeline.prepare.writing import Plan
+from beam_pipeline.prepare.shards import Shard, Sharding, ShardWriter
 from beam_pipeline.rows.stored import shard_part
 from beam_pipeline.sources.tfrecord import verified_payloads
 from recordmill_core import arrays, files, records
+from recordmill_core.errors import Error
 from recordmill_core.folder import graph
 from recordmill_core.folder.manifest import RUNS, Manifest
+from recordmill_core.folder.staging import Staging
 
 _BLOCK_BYTES = 8 << 20
 
 
+class Materialized(NamedTuple):
+    """What one shard of records became."""
+
+    split: str
+    shards: Sequence[Shard]
+
+
 @functools.lru_cache(maxsize=1)
-def _packer(folder: str, described: str) -> Callable[[tf.Tensor], tf.Tensor]:
-    manifest, loaded = Manifest.model_validate_json(described), tf.saved_model.load(folder)
+def _packer(folder: str, manifest_json: str) -> Callable[[tf.Tensor], tf.Tensor]:
+    manifest, loaded = Manifest.model_validate_json(manifest_json), tf.saved_model.load(folder)
 
     @tf.function(input_signature=[tf.TensorSpec([None], tf.string)], autograph=False)
     def pack(examples: tf.Tensor) -> tf.Tensor:
@@ -29,28 +38,31 @@ def _packer(folder: str, described: str) -> Callable[[tf.Tensor], tf.Tensor]:
     return pack
 
 
-def materialize(shard: tuple[str, str], manifest: Manifest, plan: Plan) -> tuple[str, list[Shard]]:
-    """Transforms one shard of a split."""
+def materialize(shard: tuple[str, str], manifest: Manifest, sharding: Sharding, staging: Staging) -> Materialized:
+    """Applies the graph to one shard, which is given as its split and its path."""
     split, path = shard
-    pack = _packer(plan.staging.new(graph.FOLDER), manifest.model_dump_json())
-    step = max(1, _BLOCK_BYTES // manifest.tensor_bytes)
     stem = "materialized" + path.removeprefix("records").partition(".tfrecord")[0]
-    with plan.staging.guard(), ShardWriter(plan.sharding, stem) as writer:
-        for payloads, _ in verified_payloads(shard_part(plan.staging.new(path)), _BLOCK_BYTES):
-            for start in range(0, len(payloads), step):
-                rows = pack(tf.constant(payloads[start : start + step])).numpy()
+    with staging.guard(), ShardWriter(sharding, stem) as writer:
+        if texts := [name for name, tensor in manifest.tensors.items() if tensor.dtype == "string"]:
+            raise Error(f"--materialize stores numbers only, but the transform's output {texts[0]!r} is text.")
+        pack = _packer(staging.new(graph.FOLDER), manifest.model_dump_json())
+        batch_size = max(1, _BLOCK_BYTES // manifest.tensor_bytes)
+        for payloads, _ in verified_payloads(shard_part(staging.new(path)), _BLOCK_BYTES):
+            for start in range(0, len(payloads), batch_size):
+                rows = pack(tf.constant(payloads[start : start + batch_size])).numpy()
                 writer.write(records.frame(arrays.pack(rows.ravel(), np.arange(len(rows) + 1) * rows.shape[1])))
-    return split, writer.shards
+    return Materialized(split, writer.shards)
 
 
-def with_materialized(manifest: Manifest, written: Iterable[tuple[str, Sequence[Shard]]], plan: Plan) -> Manifest:
-    runs = json.loads(files.read(plan.staging.new(RUNS)))
+def with_materialized(manifest: Manifest, materialized: Iterable[Materialized], staging: Staging) -> Manifest:
+    """Adds the new shards to the manifest, and their runs to the staged file of runs."""
+    runs = json.loads(files.read(staging.new(RUNS)))
     paths: dict[str, list[str]] = {name: [] for name in manifest.splits}
-    for split, shards in written:
+    for split, shards in materialized:
         paths[split] += [shard.path for shard in shards]
         runs |= {shard.path: shard.runs for shard in shards}
-    files.write(plan.staging.new(RUNS), json.dumps(runs))
+    files.write(staging.new(RUNS), json.dumps(runs))
     splits = {
-        name: own.model_copy(update={"materialized": sorted(paths[name])}) for name, own in manifest.splits.items()
+        name: split.model_copy(update={"materialized": sorted(paths[name])}) for name, split in manifest.splits.items()
     }
     return manifest.model_copy(update={"splits": splits})

@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 from beam_pipeline.rows.layout import Layout
 from beam_pipeline.sources import frames
-from beam_pipeline.sources.columns import Wanted
+from beam_pipeline.sources.columns import ColumnSelection
 from beam_pipeline.sources.listing import Listing, list_files
 from beam_pipeline.spec.spec import Spec
 from recordmill_core import files
@@ -27,6 +27,6 @@ def sources_of(
     spec = spec if data is None else spec.reading_from(paths_in(data))
     if data is None or spec.source.path:
         return spec, list_files(spec.source, is_output)
-    names = Layout(spec, code, spec.splitter.reader()).sources
-    table = frames.to_table(data, Wanted(names, frozenset(names), bool(spec.steps)))
+    names = Layout(spec, code, spec.splitter.kind()).sources
+    table = frames.to_table(data, ColumnSelection(names, frozenset(names), others=bool(spec.steps)))
     return spec, Listing([frames.spill(table, scratch.temp("data.parquet"))], {})

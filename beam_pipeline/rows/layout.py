@@ -4,10 +4,10 @@ import dataclasses
 import functools
 from collections.abc import Hashable, Mapping
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Literal
 
 from beam_pipeline.kinds import Category, Kind
-from beam_pipeline.sources.columns import Wanted
+from beam_pipeline.sources.columns import ColumnSelection
 from beam_pipeline.sources.reader import Reader
 from beam_pipeline.spec.spec import Spec
 from recordmill_core.folder.code import Code
@@ -17,88 +17,94 @@ from recordmill_core.names import unused_name
 _BLOCK_BYTES, _BLOCK_BYTES_PER_COLUMN, _LARGEST_BLOCK = 8 << 20, 32 << 10, 32 << 20
 
 
-class Use(NamedTuple):
-    """One reading of a source column."""
+@dataclass(frozen=True)
+class ColumnRequest:
+    """One reason to read a source column. A column that is both a feature and kept has two."""
 
     source: str
-    kind: Kind
+    purpose: Literal["feature", "label", "crossed", "kept", "split"]
+    kind: Kind = dataclasses.field(compare=False)
     field: str | None = None
-    """The feature or label. There is none for a column that is kept, crossed or split by."""
-    is_stored: bool = True
+    """The name of the feature or label."""
 
 
 @dataclass(frozen=True)
 class Layout:
+    """How the source's columns become a record's."""
+
     spec: Spec
     code: Code
-    decider: Kind | None = None
+    split_kind: Kind | None = None
     """What reads the column that decides the split."""
     derived: frozenset[str] = frozenset()
     """The columns that the steps add."""
     optional: frozenset[str] = frozenset()
     """The columns that a file may lack."""
-    fixed: Mapping[str, Column] | None = None
-    """The columns of a folder whose graph the rows must fit."""
+    graph_columns: Mapping[str, Column] | None = None
+    """The columns of an existing folder whose graph the rows must fit."""
     to_predict: bool = False
     """Whether the rows are to be scored. Their labels are then shown to the steps, but not needed."""
+    step_pool: str | None = None
+    """The name of the processes that run the steps, if a worker's own thread does not."""
+
+    @property
+    def split_request(self) -> ColumnRequest | None:
+        """The request for the column that decides the split, which is not stored."""
+        source = self.spec.splitter.source_column
+        return ColumnRequest(source, "split", self.split_kind) if self.split_kind and source is not None else None
 
     @functools.cached_property
-    def uses(self) -> list[Use]:
+    def requests(self) -> list[ColumnRequest]:
+        """Every reason to read a column: the features' and labels' first."""
         spec = self.spec
-        uses = [
-            Use(column, kind, name)
+        requests = [
+            ColumnRequest(source, "label" if name in spec.labels else "feature", kind, name)
             for name, kind in spec.fields.items()
-            if (column := kind.column_of(name)) is not None
+            if (source := spec.source_column(name)) is not None
         ]
-        crossed = [name for kind in spec.features.values() for name in kind.ingredients() if name not in spec.features]
-        uses += [Use(name, Category(verbatim=spec.verbatim)) for name in dict.fromkeys(crossed)]
-        uses += [Use(name, Category(verbatim=True)) for name in dict.fromkeys(spec.keep)]
-        if self.decider and spec.splitter.source_column is not None:
-            uses.append(Use(spec.splitter.source_column, self.decider, is_stored=False))
-        return uses
+        crossed = [name for kind in spec.features.values() for name in kind.ingredients if name not in spec.features]
+        requests += [
+            ColumnRequest(name, "crossed", Category(verbatim=spec.verbatim)) for name in dict.fromkeys(crossed)
+        ]
+        requests += [ColumnRequest(name, "kept", Category(verbatim=True)) for name in dict.fromkeys(spec.keep)]
+        return [*requests, self.split_request] if self.split_request else requests
 
     @functools.cached_property
-    def groups(self) -> dict[str, list[int]]:
-        """For each stored column, the uses that share it. A column that is stored twice gets a second name."""
-        if self.fixed:
+    def requests_by_column(self) -> dict[str, list[ColumnRequest]]:
+        """For each stored column, the requests that share it. A column that is stored twice gets a second name."""
+        stored = [request for request in self.requests if request.purpose != "split"]
+        if self.graph_columns:
             return {
-                name: [n for n, use in enumerate(self.uses) if _fills(use, own)] for name, own in self.fixed.items()
+                name: [request for request in stored if _is_met_by(request, column)]
+                for name, column in self.graph_columns.items()
             }
-        groups: dict[tuple[str, Hashable], list[int]] = {}
-        for index, use in enumerate(self.uses):
-            if use.is_stored:
-                groups.setdefault((use.source, use.kind.reading), []).append(index)
-        taken, named = {source for source, _ in groups}, {}
-        for (source, _), indices in groups.items():
-            other = f"{source}_{self.uses[indices[0]].kind.storage.type}"
-            named[unused_name(other, taken) if source in named else source] = indices
-        return named
+        sharing: dict[tuple[str, Hashable], list[ColumnRequest]] = {}
+        for request in stored:
+            sharing.setdefault((request.source, request.kind.reader.sharing_key), []).append(request)
+        taken, by_column = {request.source for request in stored}, {}
+        for requests in sharing.values():
+            source, storage = requests[0].source, requests[0].kind.reader.storage
+            by_column[unused_name(f"{source}_{storage.type}", taken) if source in by_column else source] = requests
+        return by_column
 
     @functools.cached_property
     def columns(self) -> dict[str, Column]:
-        columns = {}
-        for name, indices in self.groups.items():
-            uses = [self.uses[index] for index in indices]
-            columns[name] = Column(
-                **uses[0].kind.storage.model_dump(),
-                source=uses[0].source,
-                fields=[use.field for use in uses if use.field is not None],
-                is_plain=uses[-1].field is None,
-                kept=uses[-1].field is None and uses[0].source in self.spec.keep,
+        """The features of the stored Examples."""
+        return {
+            name: Column(
+                **requests[0].kind.reader.storage.model_dump(),
+                source=requests[0].source,
+                fields=[request.field for request in requests if request.field is not None],
+                is_plain=any(request.field is None for request in requests),
+                kept=any(request.purpose == "kept" for request in requests),
             )
-        return columns
-
-    def stored_as(self, columns: Mapping[str, Column]) -> "Layout":
-        return dataclasses.replace(self, fixed=columns)
-
-    def text_column(self, source: str) -> str:
-        """Returns the stored column that holds a kept or crossed column as it was."""
-        return next(name for name, own in self.columns.items() if own.source == source and own.is_plain)
+            for name, requests in self.requests_by_column.items()
+        }
 
     @property
     def sources(self) -> tuple[str, ...]:
         """The columns that come from the files."""
-        return tuple(dict.fromkeys(use.source for use in self.uses if use.source not in self.derived))
+        return tuple(dict.fromkeys(request.source for request in self.requests if request.source not in self.derived))
 
     @property
     def required(self) -> list[str]:
@@ -107,14 +113,16 @@ class Layout:
 
     @functools.cached_property
     def reader(self) -> Reader:
-        # Each block has a fixed cost per column, so a wide table needs larger ones.
-        size = min(_LARGEST_BLOCK, max(_BLOCK_BYTES, _BLOCK_BYTES_PER_COLUMN * len(self.uses)))
-        return Reader(
-            self.spec.source, Wanted(self.sources, self.optional, bool(self.spec.steps), self.to_predict), size
+        """What reads those columns from the files."""
+        selection = ColumnSelection(
+            self.sources, self.optional, others=bool(self.spec.steps), keeps_empty_rows=self.to_predict
         )
+        # Each block has a fixed cost per column, so a wide table needs larger ones.
+        block_bytes = min(_LARGEST_BLOCK, max(_BLOCK_BYTES, _BLOCK_BYTES_PER_COLUMN * len(self.requests)))
+        return Reader(self.spec.source, selection, block_bytes)
 
 
-def _fills(use: Use, column: Column) -> bool:
-    if use.field is not None:
-        return use.field in column.fields
-    return use.is_stored and column.is_plain and use.source == column.source
+def _is_met_by(request: ColumnRequest, column: Column) -> bool:
+    if request.field is not None:
+        return request.field in column.fields
+    return column.is_plain and request.source == column.source

@@ -20,16 +20,15 @@ _VALUE_CHARACTERS = 200
 _REASONS_SHOWN = 5
 
 
-def rejects_of(rows: TypedRows) -> list[tuple[int, Reject]]:
-    """Returns each rejected row's index and its description, in the order of the block."""
-    found: list[tuple[int, Reject]] = []
-    if rows.block[FAULT].null_count < len(rows.block):
-        where = np.flatnonzero(arrays.mask(rows.block[FAULT].is_valid()))
-        found += _described(rows, where, None, rows.block[FAULT].take(where).to_pylist())
+def rejects_of(rows: TypedRows) -> dict[int, Reject]:
+    """Describes each rejected row, by its index, in the order of the block."""
+    rejects: dict[int, Reject] = {}
+    if len(unread := np.flatnonzero(~arrays.nulls(rows.cells[FAULT]))):
+        rejects.update(_described(rows, unread, None, rows.cells[FAULT].take(unread).to_pylist()))
     for column, fault in rows.faults:
-        where = np.flatnonzero(fault.rows)
-        found += _described(rows, where, column, [fault.reason] * len(where))
-    return sorted(found, key=lambda pair: pair[0])
+        indices = np.flatnonzero(fault.rows)
+        rejects.update(_described(rows, indices, column, [fault.reason] * len(indices)))
+    return dict(sorted(rejects.items()))
 
 
 def _described(
@@ -54,15 +53,18 @@ def _shown(values: pa.Array) -> Iterator[str | None]:
 
 
 def where(reject: Reject) -> str:
+    """Returns the file, and the line or row."""
     return f"{reject['file']}, " + (f"line {reject['line']}" if "line" in reject else f"row {reject['row']}")
 
 
 def why(reject: Reject) -> str:
+    """Returns the reason, with the cell."""
     cell = "" if reject["value"] is None else f" holds {brief(reject['value'])}"
     return reject["reason"] if reject["column"] is None else f"column {reject['column']!r}{cell}: {reject['reason']}"
 
 
 def stop_if_sample_misled(rows: TypedRows) -> None:
+    """Raises an Error about the first cell that contradicts an inferred option."""
     for column, fault in rows.faults:
         if fault.contradicts_sample:
             _, reject = next(_described(rows, np.flatnonzero(fault.rows)[:1], column, [fault.reason]))

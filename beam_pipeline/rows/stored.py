@@ -7,27 +7,31 @@ import pyarrow as pa
 
 from beam_pipeline.parsing import cells, dates
 from beam_pipeline.sources.base import File, Part
-from beam_pipeline.sources.columns import Wanted
+from beam_pipeline.sources.columns import ColumnSelection
 from beam_pipeline.sources.options import SourceOptions
 from beam_pipeline.sources.reader import Reader, ReadLog
 from recordmill_core import arrays, files
 from recordmill_core.storage import Storage
 
 _TYPES = {"text": pa.string(), "bytes": pa.large_binary(), "float32": pa.float32(), "boolean": pa.bool_()}
-WIRE_TYPES = {"bytes": pa.large_binary(), "float": pa.float32(), "int64": pa.int64()}
+_WIRE_ITEMS = {"bytes": pa.large_binary(), "float": pa.float32(), "int64": pa.int64()}
+
+
+def wire_type(storage: Storage) -> pa.DataType:
+    """Returns the Arrow type of a column as an Example holds it."""
+    return pa.large_list(_WIRE_ITEMS[storage.wire])
 
 
 def shard_part(path: str) -> Part:
+    """Returns a whole shard, to be read as any TFRecord source is."""
     return Part(File(path, files.size(path) or 0, "tfrecord"))
 
 
 def wire_blocks(paths: Iterable[str], columns: Mapping[str, Storage]) -> Iterator[dict[str, pa.Array]]:
     """Yields the columns as an Example holds them: lists, null where absent."""
-    reader = Reader(SourceOptions(), Wanted(tuple(columns), frozenset(columns)))
+    reader = Reader(SourceOptions(), ColumnSelection(tuple(columns), frozenset(columns)))
     for block in reader.blocks(map(shard_part, paths), ReadLog()):
-        yield {
-            name: arrays.whole(block[name]).cast(pa.large_list(WIRE_TYPES[own.wire])) for name, own in columns.items()
-        }
+        yield {name: arrays.whole(block[name]).cast(wire_type(storage)) for name, storage in columns.items()}
 
 
 def _typed(lists: pa.Array, storage: Storage) -> pa.Array:
@@ -50,11 +54,11 @@ def _typed(lists: pa.Array, storage: Storage) -> pa.Array:
 
 
 def tables(paths: Iterable[str], columns: Mapping[str, Storage]) -> Iterator[pa.Table]:
+    """Yields the shards' rows, with each column in its own type."""
     for block in wire_blocks(paths, columns):
         yield pa.table({name: _typed(lists, columns[name]) for name, lists in block.items()})
 
 
 def no_rows(columns: Mapping[str, Storage]) -> pa.Table:
-    return pa.table(
-        {name: _typed(pa.array([], pa.large_list(WIRE_TYPES[own.wire])), own) for name, own in columns.items()}
-    )
+    """Returns a table like those of `tables`, but empty."""
+    return pa.table({name: _typed(pa.array([], wire_type(storage)), storage) for name, storage in columns.items()})

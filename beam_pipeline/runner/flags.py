@@ -10,10 +10,12 @@ from recordmill_core.errors import Error
 
 _LOCAL = ("direct", "switchingdirect", "fnapi")
 _NEEDED = {"project": "PROJECT", "region": "REGION", "temp_location": "gs://BUCKET/temp"}
-_READ = ("runner", *_NEEDED, "staging_location", "dataflow_endpoint", "direct_num_workers")
+_READ = ("runner", *_NEEDED, "staging_location", "dataflow_endpoint", "direct_num_workers", "direct_running_mode")
 
 
 class Flags:
+    """The flags that were given, and what they say of where the job runs."""
+
     def __init__(self, given: Sequence[str] = ()) -> None:
         self.given = [given] if isinstance(given, str) else list(given)
         parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
@@ -35,9 +37,14 @@ class Flags:
         cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
         return (int(given) if given.isdigit() else 0) or cores
 
+    @property
+    def step_processes(self) -> int:
+        """How many processes of their own the user's steps get."""
+        return self.workers if self.is_local and self._values["direct_running_mode"] == "multi_processing" else 0
+
     def check_paths(self, paths: Mapping[str, Sequence[str]]) -> None:
         """Refuses paths that Dataflow's workers could not reach. A stand-in service on this machine can."""
         if self.is_dataflow and urllib.parse.urlparse(self._values["dataflow_endpoint"]).hostname != "localhost":
-            for name, own in paths.items():
-                if local := next((path for path in own if path and files.is_local(path)), None):
+            for name, given in paths.items():
+                if local := next((path for path in given if path and files.is_local(path)), None):
                     raise Error(f"{name}: {local} is local, so Dataflow's workers cannot reach it. Use a gs:// path.")

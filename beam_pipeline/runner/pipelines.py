@@ -4,13 +4,9 @@ import concurrent.futures
 import contextlib
 import io
 import logging
-import subprocess
 import tempfile
 import threading
-import types
-from collections.abc import Iterator
 from typing import Any
-from unittest import mock
 
 import apache_beam as beam
 from apache_beam.options.pipeline_options import (
@@ -21,10 +17,8 @@ from apache_beam.options.pipeline_options import (
     TypeOptions,
 )
 from apache_beam.portability.api import beam_provision_api_pb2
-from apache_beam.runners.portability import local_job_service
 from apache_beam.runners.portability.fn_api_runner import fn_runner
 from apache_beam.runners.portability.portable_runner import JobServiceHandle
-from grpc._server import _Server
 
 from beam_pipeline.runner.flags import Flags
 from beam_pipeline.runner.wheel import build_wheel
@@ -59,6 +53,7 @@ def _options(flags: Flags) -> PipelineOptions:
 
 
 def new_pipeline(flags: Flags) -> beam.Pipeline:
+    """Returns an empty pipeline for the runner that the flags name."""
     options = _options(flags)
     if not flags.is_local:
         try:
@@ -67,6 +62,8 @@ def new_pipeline(flags: Flags) -> beam.Pipeline:
             raise Error(str(error)) from None
     # The DirectRunner would first download Prism. This is its own batch engine, the same online and offline.
     options.view_as(DirectOptions).direct_num_workers = flags.workers
+    # Its other modes listen on every interface, without authentication. See rows/step_pool.py.
+    options.view_as(DirectOptions).direct_running_mode = "in_memory"
     provision = beam_provision_api_pb2.ProvisionInfo(
         pipeline_options=JobServiceHandle.encode_pipeline_options(options.get_all_options())
     )
@@ -74,7 +71,7 @@ def new_pipeline(flags: Flags) -> beam.Pipeline:
 
 
 def run(pipeline: beam.Pipeline, flags: Flags, wait: bool) -> bool:
-    """Tells whether the job has finished. Only one for Dataflow may not have."""
+    """Runs a pipeline, and tells whether the job has finished. Only one for Dataflow may not have."""
     if flags.is_local:
         _run_here(pipeline)
         return True
@@ -96,7 +93,7 @@ def run(pipeline: beam.Pipeline, flags: Flags, wait: bool) -> bool:
 
 
 def _run_here(pipeline: beam.Pipeline) -> None:
-    """Runs the job on a thread, so that Ctrl-C and a dead worker are noticed at once. Beam would wait for ever."""
+    """Runs the job on a thread, so that Ctrl-C is noticed at once. Beam would first wait for its workers."""
     outcome: concurrent.futures.Future[Any] = concurrent.futures.Future()
 
     def work() -> None:
@@ -105,45 +102,7 @@ def _run_here(pipeline: beam.Pipeline) -> None:
         except BaseException as error:
             outcome.set_exception(error)
 
-    with contextlib.ExitStack() as stack:
-        is_in_memory = pipeline.options.view_as(DirectOptions).direct_running_mode == "in_memory"
-        workers = [] if is_in_memory else stack.enter_context(_private_workers())
-        threading.Thread(target=work, daemon=True).start()
-        while not concurrent.futures.wait([outcome], _POLL_SECONDS).done:
-            _check(workers)
-        if outcome.exception():
-            _check(workers)
-        outcome.result()
-
-
-def _check(workers: list[subprocess.Popen[bytes]]) -> None:
-    if dead := [worker.returncode for worker in workers if worker.poll()]:
-        raise Error(
-            f"a worker process died with status {dead[0]}; it may have run out of memory. Nothing was replaced."
-        )
-
-
-@contextlib.contextmanager
-def _private_workers() -> Iterator[list[subprocess.Popen[bytes]]]:
-    """Binds Beam's servers, which have no authentication, to loopback, and keeps hold of its worker processes."""
-    workers: list[subprocess.Popen[bytes]] = []
-    bind = _Server.add_insecure_port
-
-    def bind_loopback(server: _Server, address: str) -> int:
-        return int(bind(server, address.replace("[::]", "localhost")))
-
-    def start(command: str, **options: Any) -> subprocess.Popen[bytes]:
-        workers.append(
-            subprocess.Popen(f"exec {command}", **options, stderr=None if progress.is_verbose() else subprocess.DEVNULL)
-        )
-        return workers[-1]
-
-    try:
-        with (
-            mock.patch.object(_Server, "add_insecure_port", bind_loopback),
-            mock.patch.object(local_job_service, "subprocess", types.SimpleNamespace(Popen=start)),
-        ):
-            yield workers
-    finally:
-        for worker in workers:
-            worker.kill()
+    threading.Thread(target=work, daemon=True).start()
+    while not concurrent.futures.wait([outcome], _POLL_SECONDS).done:
+        pass  # A wait with no end would not be interrupted by a signal that another thread took.
+    outcome.result()

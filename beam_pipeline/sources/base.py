@@ -10,7 +10,7 @@ from typing import Any, ClassVar
 import numpy as np
 import pyarrow as pa
 
-from beam_pipeline.sources.columns import Wanted
+from beam_pipeline.sources.columns import ColumnSelection
 from beam_pipeline.sources.options import SourceOptions
 from recordmill_core import arrays, files
 from recordmill_core.errors import Error
@@ -19,11 +19,11 @@ from recordmill_core.errors import Error
 FILE = "\0file"  # The file's index.
 ROW = "\0row"  # The row's place in its file, from 0.
 LINE = "\0line"  # The line that it starts on, from 1, in text files.
-PLACE = "\0place"  # A hash of the file and the place.
-RECORD = "\0record"  # The same, but equal for the rows that were exploded from one record.
+ROW_HASH = "\0row_hash"  # A hash of the file and the place.
+RECORD_HASH = "\0record_hash"  # The same, but equal for the rows that were exploded from one record.
 FAULT = "\0fault"  # Why the row could not be read at all; its cells are then null.
 RAW = "\0raw"  # The start of such a row's text.
-ORIGIN = (FILE, ROW, LINE, PLACE, RECORD, FAULT, RAW)
+ORIGIN = (FILE, ROW, LINE, ROW_HASH, RECORD_HASH, FAULT, RAW)
 _GZIP_MAGIC = b"\x1f\x8b\x08"
 
 
@@ -92,8 +92,8 @@ class Source(abc.ABC):
     wraps_values: ClassVar[bool] = False
     """Whether single values come as lists of one."""
 
-    def __init__(self, options: SourceOptions, wanted: Wanted, block_bytes: int) -> None:
-        self.options, self.wanted, self.block_bytes = options, wanted, block_bytes
+    def __init__(self, options: SourceOptions, selection: ColumnSelection, block_bytes: int) -> None:
+        self.options, self.selection, self.block_bytes = options, selection, block_bytes
 
     @abc.abstractmethod
     def read(self, part: Part) -> Iterator[pa.Table]:

@@ -27,7 +27,7 @@ def fold(name: str) -> str:
 
 
 @dataclass(frozen=True)
-class Wanted:
+class ColumnSelection:
     """The columns to read."""
 
     names: tuple[str, ...] = ()
@@ -39,7 +39,7 @@ class Wanted:
     """Whether a row of text with nothing in its cells counts, as it must where each row is owed a prediction."""
 
     def find(self, names: Sequence[str], file: object, may_be_many: bool = False) -> dict[str, tuple[str, ...]]:
-        """Returns the path to each wanted column that may be in the file: its own column, then any nested fields.
+        """Returns the path to each selected column that may be in the file: its own column, then any nested fields.
 
         Names that were gathered from many records `may_be_many`, as long as they are not all to be read.
         """
@@ -61,14 +61,14 @@ class Wanted:
 
 
 @functools.lru_cache(maxsize=64)
-def _find(wanted: Wanted, names: tuple[str, ...]) -> dict[str, tuple[str, ...]]:
-    counts, asked = collections.Counter(names), set(wanted.names)
+def _find(selection: ColumnSelection, names: tuple[str, ...]) -> dict[str, tuple[str, ...]]:
+    counts, asked = collections.Counter(names), set(selection.names)
     by_fold = collections.defaultdict(list)
     for name in names:
         if name not in asked:
             by_fold[fold(name)].append(name)
     paths: dict[str, tuple[str, ...]] = {}
-    for name in wanted.names:
+    for name in selection.names:
         steps = name.split(".")
         for cut in range(len(steps), 0, -1):
             head = ".".join(steps[:cut])
@@ -77,7 +77,7 @@ def _find(wanted: Wanted, names: tuple[str, ...]) -> dict[str, tuple[str, ...]]:
                     raise LookupError(name, matches)
                 paths[name] = (matches[0], *steps[cut:])
                 break
-    if wanted.others:
+    if selection.others:
         renamed = {path[0] for path in paths.values() if len(path) == 1}
         paths |= {name: (name,) for name in names if name and name not in renamed and counts[name] == 1}
     return paths

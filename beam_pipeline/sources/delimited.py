@@ -20,8 +20,8 @@ _MISQUOTED = "text follows a closing quote; if quotes are plain text in this fil
 
 class Delimited(TextSource):
     def dialect(self, file: File) -> Dialect:
-        dialect = decide_dialect(file, self.options, self.wanted)
-        return dataclasses.replace(dialect, keeps_empty_rows=self.wanted.keeps_empty_rows and bool(dialect.names))
+        dialect = decide_dialect(file, self.options, self.selection)
+        return dataclasses.replace(dialect, keeps_empty_rows=self.selection.keeps_empty_rows and bool(dialect.names))
 
     def parse(self, rows: Rows, part: Part) -> Iterator[pa.Table]:
         dialect: Dialect = part.plan
@@ -39,7 +39,7 @@ class Delimited(TextSource):
                 raise Error(f"{part.file}, line {line}: a quote opens here and is not closed properly. {QUOTE_ADVICE}")
             dropped[row] = True
         reasons = {row: None if blank[row] else _MISQUOTED for row in np.flatnonzero(dropped & ~skipped).tolist()}
-        names = self.wanted.to_read(dialect.names, part.file)
+        names = self.selection.to_read(dialect.names, part.file)
         cells, widths = _cells(rows.cleaned(dropped), dialect, names)
         parsed, places = np.flatnonzero(~dropped), np.cumsum(~skipped) - 1
         for index, width in widths.items():

@@ -7,7 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from beam_pipeline.sources import sizes
-from beam_pipeline.sources.base import FAULT, PLACE
+from beam_pipeline.sources.base import FAULT, ROW_HASH
 from recordmill_core import arrays, limits
 from recordmill_core.hashing import mix
 
@@ -40,7 +40,7 @@ def explode(table: pa.Table, wraps_values: bool, block_bytes: int) -> Iterator[p
         for name, (items, lengths_of_list) in lists.items():
             index = arrays.offsets_of(lengths_of_list)[owners] + np.minimum(ranks, lengths_of_list[owners] - 1)
             columns[name] = items.take(pa.array(index, mask=((lengths_of_list == 0) | is_bad)[owners]))
-        columns[PLACE] = pa.array(mix(arrays.numpy(columns[PLACE]) + ranks.astype(np.uint64)))
+        columns[ROW_HASH] = pa.array(mix(arrays.numpy(columns[ROW_HASH]) + ranks.astype(np.uint64)))
         yield pa.table(columns)
 
 

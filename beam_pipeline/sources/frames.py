@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.parquet
 
 from beam_pipeline.sources.base import File
-from beam_pipeline.sources.columns import Wanted
+from beam_pipeline.sources.columns import ColumnSelection
 from recordmill_core import arrays, files
 from recordmill_core.errors import Error
 from recordmill_core.values import Listlike, as_text
@@ -94,8 +94,8 @@ def _to_series(values: pa.Array) -> pd.Series:
     return series
 
 
-def to_table(data: object, wanted: Wanted) -> pa.Table:
-    """Converts the wanted columns of a pandas DataFrame, or of anything that exports Arrow.
+def to_table(data: object, selection: ColumnSelection) -> pa.Table:
+    """Converts the selected columns of a pandas DataFrame, or of anything that exports Arrow.
 
     Where one of them is absent, the other columns stay as nulls, for an error to suggest from.
     """
@@ -104,16 +104,16 @@ def to_table(data: object, wanted: Wanted) -> pa.Table:
         if levels := [name for name in frame.index.names if name is not None and name not in frame.columns]:
             frame = frame.reset_index(levels).rename(columns=str)
         names, count = list(frame.columns), len(frame)
-        columns = {name: from_series(frame[name]) for name in wanted.to_read(names, _TITLE)}
+        columns = {name: from_series(frame[name]) for name in selection.to_read(names, _TITLE)}
     elif hasattr(data, "__arrow_c_stream__") or hasattr(data, "__arrow_c_array__"):
         table = pa.table(data)
         names, count = table.column_names, len(table)
-        columns = {name: table[name] for name in wanted.to_read(names, _TITLE)}
+        columns = {name: table[name] for name in selection.to_read(names, _TITLE)}
     else:
         raise Error(f"data must be a path, a DataFrame or a table that exports Arrow, not {type(data).__name__}.")
     if not names:
         raise Error("the data has no columns.")
-    others = names if len(wanted.find(names, _TITLE)) < len(wanted.names) else []
+    others = names if len(selection.find(names, _TITLE)) < len(selection.names) else []
     return pa.table(dict.fromkeys(others, pa.nulls(count)) | columns)
 
 

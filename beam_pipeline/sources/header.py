@@ -7,7 +7,7 @@ import threading
 from typing import NamedTuple
 
 from beam_pipeline.sources.base import File, Part, open_part
-from beam_pipeline.sources.columns import Wanted, fold
+from beam_pipeline.sources.columns import ColumnSelection, fold
 from beam_pipeline.sources.lines import Rows, Syntax, whole_lines
 from beam_pipeline.sources.options import SourceOptions
 from beam_pipeline.sources.text_files import Dialect, bom_bytes, check_utf8, too_long
@@ -25,11 +25,11 @@ class _Row(NamedTuple):
     """The offset and line that follow it."""
 
 
-def decide_dialect(file: File, options: SourceOptions, wanted: Wanted) -> Dialect:
+def decide_dialect(file: File, options: SourceOptions, selection: ColumnSelection) -> Dialect:
     head = _head(file, options)
     lines = head[bom_bytes(head) :].splitlines(keepends=True)[: options.skip_rows]
     skipped = bom_bytes(head) + sum(map(len, lines))
-    folded = {fold(name) for name in wanted.names}
+    folded = {fold(name) for name in selection.names}
     best: tuple[tuple[float, ...], Dialect] | None = None
     for delimiter in options.delimiter or sorted(_DELIMITERS, key=lambda mark: mark != "\t" or ".tsv" not in file.path):
         syntax = Syntax(delimiter, "" if options.quote == "none" else options.quote)
@@ -37,7 +37,7 @@ def decide_dialect(file: File, options: SourceOptions, wanted: Wanted) -> Dialec
         if not rows:
             return Dialect(syntax, tuple(options.columns or ()), skipped, len(lines) + 1)
         if options.columns:
-            found = _named(rows, Dialect(syntax, tuple(options.columns), skipped, len(lines) + 1), wanted.optional)
+            found = _named(rows, Dialect(syntax, tuple(options.columns), skipped, len(lines) + 1), selection.optional)
         else:
             found = _headed(rows, syntax, folded)
         if best is None or found[0] > best[0]:
@@ -116,17 +116,17 @@ def _named(rows: list[_Row], stated: Dialect, optional: frozenset[str]) -> tuple
     return score, Dialect(stated.syntax, fitted, *(first.after if is_header else (stated.offset, stated.line)))
 
 
-def _headed(rows: list[_Row], syntax: Syntax, wanted: set[str]) -> tuple[tuple[float, ...], Dialect]:
-    """Rates a separator by its best header: the first row that names the most wanted columns and is a full row."""
+def _headed(rows: list[_Row], syntax: Syntax, selection: set[str]) -> tuple[tuple[float, ...], Dialect]:
+    """Rates a separator by its best header: the first row that names the most selected columns and is a full row."""
     width, share = _usual_width(rows)
     best, score = 0, (-1, False)
     for index, row in enumerate(rows):
         filled = sum(bool(cell.strip()) for cell in row.cells)
         is_full = len(row.cells) >= width - 1 and filled >= min(2, width) and 2 * filled >= _filled_width(rows, width)
-        rating = (len(wanted & set(map(fold, row.cells))), is_full)
+        rating = (len(selection & set(map(fold, row.cells))), is_full)
         if rating > score:
             best, score = index, rating
-        if score == (len(wanted), True):
+        if score == (len(selection), True):
             break
     header = rows[best]
     names = _fitted([cell.strip() for cell in header.cells], rows[best + 1 :])

@@ -59,9 +59,9 @@ class JsonLines(TextSource):
     def _table(self, records: Sequence[Record], file: File) -> pa.Table:
         """Returns the needed columns. Where one is absent, some others stay as nulls, for an error to suggest from."""
         keys = list(dict.fromkeys(key for record in records for key in record))
-        paths = self.wanted.find(keys, file, may_be_many=True)
+        paths = self.selection.find(keys, file, may_be_many=True)
         needed = {path[0] for path in paths.values()}
-        others = keys[:_SLICE_LINES] if not paths.keys() >= {*self.wanted.names} else []
+        others = keys[:_SLICE_LINES] if not paths.keys() >= {*self.selection.names} else []
         columns = {key: from_objects([record.get(key) for record in records]) for key in keys if key in needed}
         return pa.table(dict.fromkeys(others, pa.nulls(len(records))) | columns)
 
@@ -69,7 +69,7 @@ class JsonLines(TextSource):
         if not _suits_arrow(texts) or (probe := self._probe(texts, file)) is None:
             return None
         needs: dict[str, list[Sequence[str]]] = {}
-        for column, *steps in self.wanted.find(probe.column_names, file).values():
+        for column, *steps in self.selection.find(probe.column_names, file).values():
             needs.setdefault(column, []).append(steps)
         data = pa.py_buffer(arrays.unpack(texts)[0])
         # A column of whole numbers in the probe may have fractions further on.
@@ -80,7 +80,7 @@ class JsonLines(TextSource):
                     pa.BufferReader(data),
                     pyarrow.json.ReadOptions(use_threads=False, block_size=len(data) + 1),
                     pyarrow.json.ParseOptions(
-                        schema, unexpected_field_behavior="error" if self.wanted.others else "ignore"
+                        schema, unexpected_field_behavior="error" if self.selection.others else "ignore"
                     ),
                 )
                 table.validate()
@@ -107,12 +107,12 @@ class JsonLines(TextSource):
         return probe
 
     def _unseen(self, probe: pa.Table, file: File) -> list[str]:
-        """Returns the wanted names of which the probe holds no value."""
+        """Returns the selected names of which the probe holds no value."""
         found = {
             name: descend(arrays.whole(probe[column]), steps)
-            for name, (column, *steps) in self.wanted.find(probe.column_names, file).items()
+            for name, (column, *steps) in self.selection.find(probe.column_names, file).items()
         }
-        return [name for name in self.wanted.names if (cells := found.get(name)) is None or _is_untyped(cells.type)]
+        return [name for name in self.selection.names if (cells := found.get(name)) is None or _is_untyped(cells.type)]
 
 
 def _check_width(texts: pa.Array, numbers: np.ndarray, file: File) -> None:

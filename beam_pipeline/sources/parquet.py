@@ -31,19 +31,19 @@ class Parquet(Source):
     def read(self, part: Part) -> Iterator[pa.Table]:
         with _open(part.file) as opened:
             parquet, row = pyarrow.parquet.ParquetFile(opened), part.first_row
-            selection = self._selection(parquet.schema_arrow, part.file)
+            paths = self._paths(parquet.schema_arrow, part.file)
             for group in part.plan or range(parquet.num_row_groups):
-                for batch in self._batches(opened, parquet.metadata, group, selection):
+                for batch in self._batches(opened, parquet.metadata, group, paths):
                     batch.validate(full=True)
                     for table in self._decoded(pa.Table.from_batches([batch]), part.file, row):
                         yield block(table, row, len(table))
                         row += len(table)
 
-    def _selection(self, schema: pa.Schema, file: File) -> list[str]:
+    def _paths(self, schema: pa.Schema, file: File) -> list[str]:
         """Returns the dotted paths of what is needed: whole columns, or fields inside them."""
-        self.wanted.to_read(schema.names, file)
+        self.selection.to_read(schema.names, file)
         paths = set()
-        for column, *steps in self.wanted.find(schema.names, file).values():
+        for column, *steps in self.selection.find(schema.names, file).values():
             path, kind = [column], schema.field(column).type
             while steps and pa.types.is_struct(kind) and steps[0] in kind.names:
                 path.append(steps.pop(0))
@@ -53,7 +53,7 @@ class Parquet(Source):
         return [".".join(path) for path in sorted(outermost, key=lambda path: (schema.get_field_index(path[0]), path))]
 
     def _batches(
-        self, opened: pa.NativeFile, metadata: pyarrow.parquet.FileMetaData, group: int, selection: Sequence[str]
+        self, opened: pa.NativeFile, metadata: pyarrow.parquet.FileMetaData, group: int, paths: Sequence[str]
     ) -> Iterator[pa.RecordBatch]:
         """A file's sizes are those of encoded values, so long texts that it repeats are left in their dictionary."""
 
@@ -63,7 +63,7 @@ class Parquet(Source):
             )
             return iter(parquet.iter_batches(count, [group], columns, use_threads=False))
 
-        row_group, selected = metadata.row_group(group), set(selection)
+        row_group, selected = metadata.row_group(group), set(paths)
         if not row_group.num_rows:
             return iter(())
         chunks = [row_group.column(index) for index in range(row_group.num_columns)]
@@ -77,7 +77,7 @@ class Parquet(Source):
             first = next(batches(1, encoded, encoded))
             short = {name for name in first.schema.names if _has_short_entries(first[name])}
             encoded = [path for path in encoded if path not in short]
-        return batches(count, selection, encoded)
+        return batches(count, paths, encoded)
 
     def _decoded(self, table: pa.Table, file: File, first_row: int) -> Iterator[pa.Table]:
         """Yields the rows without dictionaries, in tables of about a block's size."""

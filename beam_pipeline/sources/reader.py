@@ -1,4 +1,4 @@
-"""Reads parts of files, in any format, as blocks that hold the wanted columns under the spec's names."""
+"""Reads parts of files, in any format, as blocks that hold the selected columns under the spec's names."""
 
 import collections
 import itertools
@@ -10,8 +10,8 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from beam_pipeline.sources.base import FAULT, FILE, LINE, ORIGIN, PLACE, RAW, RECORD, ROW, File, Part, Source
-from beam_pipeline.sources.columns import NoColumn, Wanted, descend, leaves
+from beam_pipeline.sources.base import FAULT, FILE, LINE, ORIGIN, RAW, RECORD_HASH, ROW, ROW_HASH, File, Part, Source
+from beam_pipeline.sources.columns import ColumnSelection, NoColumn, descend, leaves
 from beam_pipeline.sources.explode import explode
 from beam_pipeline.sources.formats import FORMATS
 from beam_pipeline.sources.options import SourceOptions
@@ -37,9 +37,9 @@ class ReadLog:
 
     rows: int = 0
     found: set[str] = field(default_factory=set)
-    """The wanted columns that some record has."""
+    """The selected columns that some record has."""
     offered: set[str] = field(default_factory=set)
-    """The columns of files that lack a wanted one, to suggest from."""
+    """The columns of files that lack a selected one, to suggest from."""
     decisions: collections.Counter[str] = field(default_factory=collections.Counter)
     """How many files each set of decisions, as JSON, holds for."""
     spans: list[Span] = field(default_factory=list)
@@ -71,11 +71,11 @@ class ReadLog:
 @dataclass(frozen=True)
 class Reader:
     options: SourceOptions
-    wanted: Wanted
+    selection: ColumnSelection
     block_bytes: int = 4 << 20
 
     def source(self, file: File) -> Source:
-        return FORMATS[file.format][0](self.options, self.wanted, self.block_bytes)
+        return FORMATS[file.format][0](self.options, self.selection, self.block_bytes)
 
     def blocks(self, parts: Iterable[Part], log: ReadLog) -> Iterator[pa.Table]:
         """Yields the parts' rows in order. Small blocks are joined, since each block has a fixed cost per column."""
@@ -114,21 +114,21 @@ class Reader:
     def _pick(self, table: pa.Table, file: File, source: Source, log: ReadLog) -> pa.Table:
         own = {name: cells for name, cells in zip(table.schema.names, table.columns, strict=True) if name not in ORIGIN}
         columns = {}
-        for name, (column, *steps) in self.wanted.find(list(own), file).items():
+        for name, (column, *steps) in self.selection.find(list(own), file).items():
             if (cells := descend(arrays.whole(own[column]), steps)) is not None:
                 columns[name] = cells
         for name, value in file.values.items():
-            if name not in columns and (self.wanted.others or name in self.wanted.names):
+            if name not in columns and (self.selection.others or name in self.selection.names):
                 columns[name] = pa.repeat(pa.scalar(value), len(table))
         log.found.update(columns)
-        for name in self.wanted.names:
+        for name in self.selection.names:
             if name not in columns:
                 offered = [leaf for column, cells in own.items() for leaf in leaves(column, cells.type)]
-                if source.has_schema and name not in self.wanted.optional:
+                if source.has_schema and name not in self.selection.optional:
                     raise NoColumn(file, name, offered)
                 log.offered.update(offered)
                 columns[name] = pa.nulls(len(table))
         columns |= {name: table[name] for name in (ROW, LINE, FAULT, RAW)}
         columns[FILE] = np.full(len(table), file.index, np.int32)
-        columns[PLACE] = columns[RECORD] = mix(mix(arrays.numpy(table[ROW])) ^ np.uint64(file.salt))
+        columns[ROW_HASH] = columns[RECORD_HASH] = mix(mix(arrays.numpy(table[ROW])) ^ np.uint64(file.salt))
         return pa.table(columns)

@@ -31,6 +31,11 @@ class Task:
         return {part.file.index: part.file for part in self.parts}
 
     @property
+    def split(self) -> str | None:
+        """The split of all its rows, where the source names the splits."""
+        return self.parts[0].file.split
+
+    @property
     def size(self) -> int:
         return sum(part.size for part in self.parts)
 

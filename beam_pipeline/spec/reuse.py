@@ -8,11 +8,11 @@ from recordmill_core.folder.manifest import Manifest
 from recordmill_core.options import CALLABLE
 
 # These say how cells are written, which may change as long as the stored values mean the same.
-_SPELLING = ("decimal", "format", "separator", "folder", "true_values", "false_values", "packed", "indexed")
+_CELL_FORMATS = {"decimal", "format", "separator", "folder", "true_values", "false_values", "packed", "indexed"}
 
 
 def under_graph(spec: Spec, code: Code, old: Manifest, folder: str) -> Spec:
-    """Returns the spec with the old folder's settled features, and labels held to its classes."""
+    """Returns the spec with the old folder's features, as they were inferred, and labels held to its classes."""
     was = Spec.load(old.spec)
     if differing := spec.features.keys() ^ was.features.keys() | spec.labels.keys() ^ was.labels.keys():
         raise Error(
@@ -24,17 +24,25 @@ def under_graph(spec: Spec, code: Code, old: Manifest, folder: str) -> Spec:
         raise Error(f"--reuse-transform: `transform` is not the function that is part of the graph of {folder}.")
     fields: dict[str, Kind] = {}
     for name, kind in spec.fields.items():
-        stated = {key: getattr(kind, key) for key in kind.model_fields_set}
-        for key, value in stated.items():
-            before = getattr(was.fields[name], key, None)
-            if key not in _SPELLING and value != before and not (key == "missing" and set(value) <= set(before or ())):
-                raise Error(f"{spec.place(name)}: `{key}` is not as it was in {folder}, whose graph is to be reused.")
-        changes = {key: value for key, value in stated.items() if key in _SPELLING}
+        if option := _changed_option(kind, was.fields[name]):
+            raise Error(f"{spec.place(name)}: `{option}` is not as it was in {folder}, whose graph is to be reused.")
+        changes = {key: value for key, value in kind if key in kind.model_fields_set and key in _CELL_FORMATS}
         changes["inferred"] = [key for key in was.fields[name].inferred if key not in changes]
         if name in old.targets and old.targets[name].task in ("category", "set"):
             changes["vocabulary"] = old.targets[name].classes
         fields[name] = was.fields[name].model_copy(update=changes)
     return spec.with_fields(fields).model_copy(update={"step_inputs": was.step_inputs})
+
+
+def _changed_option(kind: Kind, was: Kind) -> str | None:
+    """Returns an option that the spec states, and with which the old graph would not fit the new rows."""
+    before = was.model_dump()
+    for key, value in kind.model_dump(include=kind.model_fields_set - _CELL_FORMATS).items():
+        # The old spec has the source's markers too.
+        is_same = set(value) <= set(was.missing) if key == "missing" else value == before.get(key)
+        if not is_same:
+            return key
+    return None
 
 
 def _has_same_transform(spec: Spec, code: Code, old: Manifest, folder: str) -> bool:

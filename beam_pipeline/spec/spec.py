@@ -71,9 +71,11 @@ class Spec(Options):
         if self.split and self.source.is_split:
             raise ValueError("source.path already names the splits, so `split` must be left out.")
         for name, label in self.labels.items():
-            column = label.column_of(name)
             for other, feature in self.features.items():
-                if other == name or column in (feature.column_of(other), *feature.ingredients()):
+                if other == name or _source_column(name, label) in (
+                    _source_column(other, feature),
+                    *feature.ingredients,
+                ):
                     raise ValueError(
                         f"the label {name!r} is also the feature {other!r}, which gives the model the answer. "
                         "Remove the feature."
@@ -83,7 +85,12 @@ class Spec(Options):
         if "error" in (*self.keep, *self.labels):
             raise ValueError("predictions use the name 'error' for rows that cannot be scored. Choose another name.")
         for name, feature in self.features.items():
-            feature.check_among(name, self.features)
+            for other in feature.ingredients:
+                if other in self.features and not self.features[other].gives_one_id:
+                    raise ValueError(
+                        f"features.{name}: {other!r} cannot be crossed. "
+                        "Use a category, a boolean or a number with buckets."
+                    )
         self.train.check_features(self.features)
         return self
 
@@ -99,11 +106,17 @@ class Spec(Options):
 
     @property
     def splitter(self) -> Split:
+        """The `split` section, or the default one."""
         return self.split or Split()
 
     @property
     def functions(self) -> list[FunctionRef]:
+        """All the functions of the user's that it names."""
         return [*self.steps, *([self.transform] if self.transform else []), *self.train.functions]
+
+    def source_column(self, name: str) -> str | None:
+        """Returns the column that a feature or label is read from; None for one that is made of others."""
+        return _source_column(name, self.labels[name] if name in self.labels else self.features[name])
 
     def place(self, name: str) -> str:
         """Says where a feature or label stands in the spec, to begin an error."""
@@ -112,11 +125,12 @@ class Spec(Options):
     def place_of_column(self, column: str) -> str:
         """Says where the spec asks for a source column, to begin an error."""
         for name, kind in self.fields.items():
-            if column in (kind.column_of(name), *kind.ingredients()):
+            if column in (_source_column(name, kind), *kind.ingredients):
                 return self.place(name)
         return f"{self._where}, {'keep' if column in self.keep else 'split'}"
 
     def with_fields(self, fields: Mapping[str, Kind]) -> Self:
+        """Returns the spec with these kinds for its features and labels."""
         return self.model_copy(
             update={
                 "features": {name: fields[name] for name in self.features},
@@ -125,8 +139,15 @@ class Spec(Options):
         )
 
     def reading_from(self, paths: list[str]) -> Self:
+        """Returns the spec with other paths as its source."""
         return self.model_copy(update={"source": self.source.model_copy(update={"path": paths})})
 
     def as_dict(self) -> dict[str, Any]:
         """Returns the spec as plain values that `load` reads back."""
         return self.model_dump(mode="json", exclude_none=True)
+
+
+def _source_column(name: str, kind: Kind) -> str | None:
+    if kind.ingredients:
+        return None
+    return name if kind.column is None else kind.column

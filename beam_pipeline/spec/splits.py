@@ -54,7 +54,7 @@ class Split(Options):
             return list(self.fractions or _DEFAULT_FRACTIONS)
         return list(dict.fromkeys(["train", *(self.starts or ())]))
 
-    def reader(self) -> Kind:
+    def kind(self) -> Kind:
         """Returns the kind that reads the deciding column."""
         if not self.starts:
             return Category()
@@ -63,19 +63,19 @@ class Split(Options):
         return Datetime.model_validate({"format": self.format, "timezone": self.timezone})
 
     def _starts(self) -> np.ndarray:
-        reader = self.reader().model_copy(update={"format": None})
-        starts = reader.coerce(pa.array((self.starts or {}).values(), pa.string())).values
+        kind = self.kind().model_copy(update={"format": None})
+        starts = kind.reader.read(pa.array((self.starts or {}).values(), pa.string())).values
         if starts.null_count:
             raise ValueError("`starts` must be all numbers, or all dates such as 2024-06-01.")
         return arrays.numpy(starts)
 
-    def assign(self, values: pa.Array | None, places: np.ndarray) -> tuple[list[str], np.ndarray]:
+    def assign(self, values: pa.Array | None, row_hashes: np.ndarray) -> tuple[list[str], np.ndarray]:
         """Returns split names, and each row's index among them.
 
-        `values` is the deciding column, without nulls, and `places` is a hash of each row's place in its file.
+        `values` is the deciding column, without nulls, and `row_hashes` come from each row's place in its file.
         """
         if values is None or self.column is None:
-            hashes = places if values is None else hash_strings(values)
+            hashes = row_hashes if values is None else hash_strings(values)
             return self.names, assign_by_hash(hashes, self.fractions or _DEFAULT_FRACTIONS)
         if not self.starts:
             encoded = values.dictionary_encode()

@@ -1,7 +1,7 @@
 """The manifest of a data folder, and the card of a model folder."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any, Literal
 
 import numpy as np
@@ -33,7 +33,14 @@ class Column(Storage):
     kept: bool = False
 
 
+def plain_column(columns: Mapping[str, Column], source: str) -> str:
+    """Returns the name of the stored column that holds a kept or crossed column as text."""
+    return next(name for name, column in columns.items() if column.source == source and column.is_plain)
+
+
 class Rows(Entry):
+    """Where a job's rows went: read = written + rejected + filtered."""
+
     read: int
     written: int
     rejected: int
@@ -41,6 +48,8 @@ class Rows(Entry):
 
 
 class SplitFiles(Entry):
+    """One split's size, and its files in the order of its rows."""
+
     rows: int
     files: list[InnerPath]
     materialized: list[InnerPath] = Field(default_factory=list)
@@ -82,13 +91,19 @@ class Description(Contents):
                 name: options | {"single_key": True} if options["kind"] == "set" and "lookup" in options else options
                 for name, options in spec[section].items()
             }
-        return given | {"spec": spec}
+        tensors = dict(given.get("tensors", {}))
+        for (name, tensor), following in zip(tensors.items(), list(tensors)[1:], strict=False):
+            if tensor["role"] in ("bag", "steps"):
+                tensors[name] = tensor | {"companion": following}
+        return given | {"spec": spec, "tensors": tensors}
 
     @property
     def served_columns(self) -> dict[str, Column]:
         """The columns that a prediction needs: all but those that only labels are made from."""
         return {
-            name: own for name, own in self.columns.items() if own.is_plain or set(own.fields) - self.targets.keys()
+            name: column
+            for name, column in self.columns.items()
+            if column.is_plain or set(column.fields) - self.targets.keys()
         }
 
     @property
@@ -106,6 +121,8 @@ class Description(Contents):
 
 
 class Manifest(Description):
+    """What a data folder holds."""
+
     FILE = "manifest.json"
     NOUN = "data set"
 
@@ -135,7 +152,9 @@ class Manifest(Description):
     @property
     def tensor_bytes(self) -> int:
         """How much memory one row takes after the graph."""
-        return sum(math.prod(own.shape) * (4 if own.dtype == "float32" else 8) for own in self.tensors.values())
+        return sum(
+            math.prod(tensor.shape) * (4 if tensor.dtype == "float32" else 8) for tensor in self.tensors.values()
+        )
 
     @property
     def batch_rows(self) -> int:
@@ -149,6 +168,8 @@ class Manifest(Description):
 
 
 class ModelCard(Description):
+    """What a model folder holds."""
+
     FILE = "model.json"
     NOUN = "model"
 

@@ -28,6 +28,8 @@ class Tensor(Entry):
     """Where the ids start that were seen so seldom that they can stand in for unknown tokens."""
     is_ordered: bool = False
     """Whether a list of ids is words in order, not a set."""
+    companion: str | None = None
+    """The name of the `weights` that go with a `bag`, or of the `mask` that goes with `steps`."""
     is_robust: bool = False
     """Whether a model should read this, not the feature's own tensor, in which outliers have blurred the rest."""
     quantiles: list[float] | None = None

@@ -5,10 +5,11 @@ from typing import Any
 import click
 
 from beam_pipeline.prepare import command
+from beam_pipeline.runner import command_options
 from recordmill_core import console
 
 
-@click.command(context_settings=command.TAKES_BEAM_FLAGS)
+@click.command(context_settings=command_options.TAKES_BEAM_FLAGS)
 @click.option("--spec", required=True)
 @click.option("--out", required=True)
 @click.option("--sdk_container_image", required=True)
@@ -17,7 +18,7 @@ from recordmill_core import console
 @click.option("--limit", type=click.IntRange(1))
 @click.option("--compression", type=click.Choice(["gzip"]))
 @click.option("--reuse_transform")
-@command.beam_flags
+@command_options.beam_flags
 def launch(sdk_container_image: str, beam_args: tuple[str, ...], **options: Any) -> None:
     """Write the job file of `recordmill prepare`."""
     image = [f"--sdk_container_image={sdk_container_image}", "--sdk_location=container"]
