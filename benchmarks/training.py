@@ -11,7 +11,7 @@ from timing import WORK, fresh, header, prepare, python, row, workload
 
 def ours(folder: str) -> tuple[float, float]:
     from recordmill_core.folder.training import Training
-    from trainer.input.folders import Data
+    from trainer.input.folders import DataFolders
     from trainer.loop.checkpoints import Checkpoint, State
     from trainer.loop.fitting import Fitter
     from trainer.loop.stepper import Stepper
@@ -29,7 +29,7 @@ def ours(folder: str) -> tuple[float, float]:
 
     Stepper.run, Stepper.average = timed(run, True), timed(average, False)
     checkpoint = Checkpoint(str(fresh("checkpoint")))
-    fitter = Fitter(Data(folder), Training(epochs=1), connect("auto"), State(data="", settings={}), checkpoint)
+    fitter = Fitter(DataFolders(folder), Training(epochs=1), connect("auto"), State(data="", settings={}), checkpoint)
     list(fitter.rounds())
     steps, seconds = map(sum, zip(*calls[2:], strict=True))
     return steps * fitter.schedule.batch_size / seconds, fitter.score("eval")["label"].loss
@@ -40,11 +40,11 @@ def stock(folder: str) -> tuple[float, float]:
 
     import recordmill
     from recordmill_core.folder.training import Training
-    from trainer.input.folders import Data
+    from trainer.input.folders import DataFolders
     from trainer.loop.schedule import Schedule
     from trainer.model.network import build
 
-    data, ends = Data(folder), []
+    data, ends = DataFolders(folder), []
     size, model = Schedule.of(Training(), data, 1).batch_size, build(data, Training()).whole
     model.compile("adam", {"label": keras.losses.BinaryCrossentropy(from_logits=True)})
     clock = keras.callbacks.LambdaCallback(on_train_batch_end=lambda batch, logs: ends.append(time.perf_counter()))

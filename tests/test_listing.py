@@ -48,7 +48,7 @@ def test_no_link_makes_a_file_count_twice(tmp_path):
 def test_an_earlier_output_is_read_only_when_it_is_all_that_is_asked_for(plain, tmp_path):
     shutil.copytree(plain, tmp_path / "old")
     assert len(names(tmp_path / "**" / "train" / "*.tfrecord")) == 1
-    write(tmp_path, {"a.csv": "x\n1\n", "model/checkpoints/last.npz": "npz"})
+    write(tmp_path, {"a.csv": "x\n1\n", "model/checkpoints/last.zip": "zip"})
     manifest = recordmill.prepare({"source": tmp_path, "features": {"x": "number"}, **ALL_TRAIN}, tmp_path / "new")
     assert manifest.rows.read == 1
     assert manifest.notes[0] == "passed over in the source, as earlier output of recordmill: 'model/', 'old/'."

@@ -15,7 +15,7 @@ from helpers import ALL_TRAIN, command, fails, manifest_of
 import recordmill
 from recordmill_core.folder.tensors import Target
 from recordmill_core.folder.training import Training
-from trainer.input.folders import Data
+from trainer.input.folders import DataFolders
 from trainer.loop.checkpoints import Checkpoint
 from trainer.model import network as models
 from trainer.model.metrics import SCORERS
@@ -72,7 +72,7 @@ def test_one_seed_gives_one_result_and_the_best_weights(plain, tmp_path):
     first, again, other = (recordmill.train(plain, tmp_path, seed=seed, **options) for seed in (1, 1, 2))
     assert first == again != other
     history = Checkpoint(str(tmp_path / "checkpoints")).state().history
-    assert other["eval"]["is_big"]["loss"] == pytest.approx(min(own.eval_loss for own in history), rel=1e-5)
+    assert other["eval"]["is_big"]["loss"] == pytest.approx(min(done.eval_loss for done in history), rel=1e-5)
     assert history[-1].step < 2000
     events = [
         event
@@ -87,12 +87,14 @@ def test_one_seed_gives_one_result_and_the_best_weights(plain, tmp_path):
 def test_t2_ids_never_pass_through_a_float(tmp_path):
     frame = pd.DataFrame({"t": [f"t{n}" for n in range(300)], "y": 1.0})
     recordmill.prepare({"features": {"t": "category"}, "labels": {"y": "number"}, **ALL_TRAIN}, tmp_path, frame)
-    outputs = models.build(Data(tmp_path), Training(), "mixed_bfloat16").whole({"t": np.arange(256, 260)})["y"]
+    outputs = models.build(DataFolders(tmp_path), Training(), "mixed_bfloat16").whole({"t": np.arange(256, 260)})["y"]
     assert len(set(outputs.numpy().ravel())) == 4
 
 
 @pytest.mark.parametrize(
-    "options", [{"xla": True}, {"precision": "mixed_bfloat16", "class_weights": "balanced"}], ids=str
+    "options",
+    [{"xla": True}, {"precision": "mixed_float16"}, {"precision": "mixed_bfloat16", "class_weights": "balanced"}],
+    ids=str,
 )
 def test_every_kind_trains_as_an_accelerator_would(prepared, tmp_path, options):
     assert recordmill.train(prepared, tmp_path, max_steps=50, **options)["test"]["zone"]["accuracy"] > 0.8
@@ -125,7 +127,7 @@ def test_a_killed_run_resumes_but_not_on_other_data(plain, prepared, tmp_path):
         command("train", plain, "--out", tmp_path, "--max-steps", step + 25), capture_output=True, text=True
     )
     assert resumed.stderr.splitlines()[0] == f"Resuming from the checkpoint at step {step}."
-    assert [own.step for own in checkpoint.state().history][-2:] == [step, step + 25]
+    assert [done.step for done in checkpoint.state().history][-2:] == [step, step + 25]
     assert not list(tmp_path.glob(".recordmill*"))
 
 
@@ -157,12 +159,14 @@ def test_two_devices_without_beam_and_with_vertex_variables(plain, tmp_path):
     task = start_task(2, plain, "--strategy", "mirrored", **variables)
     assert "Trained" in task.communicate(timeout=200)[0]
     assert_every_row_counted_once(plain, tmp_path / "MODEL")
-    assert (tmp_path / "CHECKPOINT" / "last.npz").exists() and list((tmp_path / "TENSORBOARD_LOG").rglob("events*"))
+    assert (tmp_path / "CHECKPOINT" / "last.zip").exists() and list((tmp_path / "TENSORBOARD_LOG").rglob("events*"))
 
 
 def test_two_workers_of_which_only_the_chief_writes(plain, tmp_path):
     with socket.create_server(("127.0.0.1", 0)) as one, socket.create_server(("127.0.0.1", 0)) as other:
-        cluster = {job: [f"127.0.0.1:{own.getsockname()[1]}"] for job, own in (("master", one), ("worker", other))}
+        cluster = {
+            job: [f"127.0.0.1:{listener.getsockname()[1]}"] for job, listener in (("master", one), ("worker", other))
+        }
     configs = {job: json.dumps({"cluster": cluster, "task": {"type": job, "index": 0}}) for job in cluster}
     tasks = [start_task(1, plain, "--out", tmp_path / job, TF_CONFIG=config) for job, config in configs.items()]
     try:

@@ -23,8 +23,8 @@ def render(state: State, metrics: Mapping[str, Any], split: str, scorers: Mappin
 
 def _chart(history: Sequence[Round]) -> dict[str, Any]:
     curves = {
-        "train": [(own.step, own.train_loss) for own in history],
-        "eval": [(own.step, own.eval_loss) for own in history if own.eval_loss is not None],
+        "train": [(done.step, done.train_loss) for done in history],
+        "eval": [(done.step, done.eval_loss) for done in history if done.eval_loss is not None],
     }
     losses = [loss for points in curves.values() for _, loss in points]
     low, high, steps = min(losses), max(losses), history[-1].step
@@ -47,7 +47,7 @@ def _label(scorer: Scorer) -> dict[str, Any]:
         "residuals": [],
     }
     if isinstance(scorer, ClassScorer):
-        shown["classes"] = sorted(scorer.by_class(), key=lambda own: (not own.rows, own.f1))[:_CLASSES]
+        shown["classes"] = sorted(scorer.by_class(), key=lambda scored: (not scored.rows, scored.f1))[:_CLASSES]
     if isinstance(scorer, CategoryScorer | BooleanScorer):
         confusion, count = scorer.confusion, len(scorer.target.classes)
         if count <= _MATRIX_CLASSES:

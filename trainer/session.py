@@ -17,7 +17,7 @@ from recordmill_core.folder.training import Training
 from trainer import report
 from trainer.export import export
 from trainer.input.datasets import transform_graph
-from trainer.input.folders import Data
+from trainer.input.folders import DataFolders
 from trainer.input.python_calls import unwrapping_failures
 from trainer.input.records import UNREADABLE
 from trainer.loop.checkpoints import Checkpoint, State
@@ -27,7 +27,7 @@ from trainer.model.metrics import Metrics
 
 
 def run(
-    data: Data,
+    data: DataFolders,
     training: Training,
     cluster: Cluster,
     state: State,
@@ -53,18 +53,20 @@ def run(
     return metrics
 
 
-def _score(fitter: Fitter, data: Data, staging: Staging) -> Metrics:
+def _score(fitter: Fitter, data: DataFolders, staging: Staging) -> Metrics:
     """Writes the metrics and the report. The report is on the test split, which is scored last."""
     splits = [name for name, rows in data.splits.items() if rows and name != "train"] or ["train"]
     scored = {name: fitter.score(name) for name in sorted(splits, key=lambda name: name == "test")}
     metrics = {"held_out": fitter.state.held_out} if fitter.state.held_out else {}
-    metrics |= {split: {name: own.metrics() for name, own in scorers.items()} for split, scorers in scored.items()}
+    metrics |= {
+        split: {name: scorer.metrics() for name, scorer in scorers.items()} for split, scorers in scored.items()
+    }
     files.write(staging.new(METRICS), json.dumps(metrics, indent=1, ensure_ascii=False))
     files.write(staging.new(REPORT), report.render(fitter.state, metrics, *scored.popitem()))
     return metrics
 
 
-def _publish(model: keras.Model, data: Data, training: Training, state: State, staging: Staging) -> None:
+def _publish(model: keras.Model, data: DataFolders, training: Training, state: State, staging: Staging) -> None:
     manifest = data.manifest
     export(model, transform_graph(data), manifest, state.thresholds, staging.new())
     with tempfile.TemporaryDirectory() as folder:  # Keras writes to local paths only.
@@ -99,7 +101,7 @@ def _logger(folder: str | None) -> Iterator[Callable[[dict[str, float], int], No
 
 
 @contextlib.contextmanager
-def _naming_damaged_shards(data: Data) -> Iterator[None]:
+def _naming_damaged_shards(data: DataFolders) -> Iterator[None]:
     """Raises the input pipeline's complaint about a shard as an Error."""
     try:
         yield

@@ -51,8 +51,8 @@ def echo_metrics(metrics: Mapping[str, Mapping[str, Mapping[str, float]]]) -> No
     for label in next(iter(metrics.values())):
         names = list(dict.fromkeys(name for labels in metrics.values() for name in labels[label]))
         rows = [
-            [split, *(f"{own[label][name]:.4g}" if name in own[label] else "" for name in names)]
-            for split, own in metrics.items()
+            [split, *(f"{by_label[label][name]:.4g}" if name in by_label[label] else "" for name in names)]
+            for split, by_label in metrics.items()
         ]
         console.echo_table([label, *names], rows)
 

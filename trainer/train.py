@@ -7,10 +7,10 @@ from typing import Any
 from recordmill_core import files, progress
 from recordmill_core.errors import Error, listed
 from recordmill_core.folder.manifest import CHECKPOINTS, LOGS, METRICS, REPORT, SAVED_MODEL, SIGNATURE, ModelCard
-from recordmill_core.folder.staging import Staging, stage
+from recordmill_core.folder.staging import Staging, refuse_replacing, stage
 from recordmill_core.folder.training import Training, training_options
 from recordmill_core.process import borrowing_process, import_tensorflow
-from trainer.input.folders import Data, Folders
+from trainer.input.folders import DataFolders, Folders
 from trainer.loop.checkpoints import Checkpoint, State
 from trainer.loop.schedule import Schedule
 from trainer.model.metrics import Metrics
@@ -30,12 +30,23 @@ def train(
     log_dir: files.PathLike | None = None,
     **options: Any,
 ) -> Metrics:
-    """Trains on one data folder, or on several that share a graph, and writes the model folder `model_dir`.
+    """Trains a model, scores it, and exports it for serving. A stopped run goes on from its checkpoint.
 
-    The options are those of the spec's `train` section. Returns the metrics, as {split: {label: {metric: value}}};
-    on a worker that is not the chief, they are empty.
+    Args:
+        out: A data folder, or several that share a graph.
+        model_dir: The model folder to write.
+        overwrite: Whether to replace a model that is already there.
+        checkpoint_dir: Where to keep the checkpoint. By default, `checkpoints` in the model folder.
+        log_dir: Where to write TensorBoard's events. By default, `logs` in the model folder.
+        **options: Those of the spec's `train` section, such as `epochs`, whose place they take.
+
+    Returns:
+        The metrics, as {split: {label: {metric: value}}}. On a worker that is not the chief, they are empty.
+
+    Raises:
+        Error: The data has no labels or is damaged, an option is wrong, or the loss stops being finite.
     """
-    data, folder = Data(out), files.resolve(model_dir)
+    data, folder = DataFolders(out), files.resolve(model_dir)
     training = training_options(data.manifest.spec, options)
     if not data.manifest.targets:
         raise Error(f"{data.folder} has no labels to learn. Add `labels` to the spec, and prepare it again.")
@@ -44,8 +55,7 @@ def train(
     for split in data.splits:
         data.runs(split, data.is_materialized)
     checkpoint = _checkpoint(folder, checkpoint_dir)
-    if not overwrite and files.is_file(files.join(folder, ModelCard.FILE)):
-        raise Error(f"{folder} already holds a model. Pass --overwrite to replace it.")
+    refuse_replacing(folder, ModelCard, overwrite)
 
     import_tensorflow()
     state = _starting_state(data, training, checkpoint, folder, overwrite)
@@ -83,7 +93,9 @@ def _unpublished_state(checkpoint: Checkpoint, folder: str) -> State | None:
     return None if saved and has_model and ModelCard.read(folder, verify=False).job == saved.job else saved
 
 
-def _starting_state(data: Data, training: Training, checkpoint: Checkpoint, folder: str, overwrite: bool) -> State:
+def _starting_state(
+    data: DataFolders, training: Training, checkpoint: Checkpoint, folder: str, overwrite: bool
+) -> State:
     settings = training.model_dump(mode="json", exclude=_FREE | _LIMITS)
     settings["code"] = [data.code.digest(function) for function in training.functions]
     fresh = State(data=data.fingerprint, settings=settings, limits=training.model_dump(include=_LIMITS))

@@ -55,7 +55,9 @@ def _earlier_outputs(root: str, everything: Collection[str]) -> dict[str, str]:
                 inventory = description.read(files.join(root, folder), verify=False).inventory
                 written = [path, *(files.join(folder, inner) for inner in inventory)]
                 outputs |= dict.fromkeys(written, f"{folder or '.'}/")
-        elif found := re.fullmatch(rf"(.*/|)({CHECKPOINTS}/last\.npz|{LOGS}/[^/]+/events\.out\.tfevents[^/]*)", path):
+        elif found := re.fullmatch(
+            rf"(.*/|)({CHECKPOINTS}/last\.(?:zip|npz)|{LOGS}/[^/]+/events\.out\.tfevents[^/]*)", path
+        ):
             outputs[path] = found[1] or "./"
     return outputs
 

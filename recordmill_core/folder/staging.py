@@ -94,10 +94,8 @@ class Staging(Scratch):
             except ValueError:
                 raise Error(f"{journal} was not written by recordmill. Move it, or choose another --out.") from None
         if files.is_file(files.join(self.out, self.description.FILE)):
-            old = self.description.read(self.out, verify=False)
-            if not self.overwrite:
-                raise Error(f"{self.out} already holds a {old.NOUN}. Pass --overwrite to replace it.")
-            owned |= set(old.inventory)
+            owned |= set(self.description.read(self.out, verify=False).inventory)
+            refuse_replacing(self.out, self.description, self.overwrite)
         return owned
 
     def refuse_others(self, paths: set[str], owned: set[str]) -> None:
@@ -196,6 +194,12 @@ def _clear(folder: str, mark: str) -> None:
     for child in files.children(folder):
         if child.startswith(mark):
             Scratch(files.join(folder, child)).discard()
+
+
+def refuse_replacing(out: str, description: type[Contents], overwrite: bool) -> None:
+    """Raises an Error if `out` holds a published folder that may not be replaced."""
+    if not overwrite and files.is_file(files.join(out, description.FILE)):
+        raise Error(f"{out} already holds a {description.NOUN}. Pass --overwrite to replace it.")
 
 
 @contextlib.contextmanager

@@ -11,7 +11,7 @@ from recordmill_core.folder import graph
 from recordmill_core.folder.manifest import Column
 from recordmill_core.folder.training import Augment
 from recordmill_core.options import FunctionRef
-from trainer.input.folders import Data
+from trainer.input.folders import DataFolders
 from trainer.input.python_calls import call_python, seeded, to_array, to_python
 
 Change = Callable[[Any, tf.Tensor], Any]  # Of a batch of values, with a seed of two integers.
@@ -74,7 +74,7 @@ def _each_list(function: Callable[[Any], Any], name: FunctionRef, size: int | No
 
 
 class Augmenter:
-    def __init__(self, data: Data, augments: Mapping[str, Augment]) -> None:
+    def __init__(self, data: DataFolders, augments: Mapping[str, Augment]) -> None:
         self._stored: list[tuple[str, Column, Change]] = []
         self._decoded: dict[str, Change] = {}
         for feature, augment in augments.items():
@@ -88,7 +88,7 @@ class Augmenter:
                 self._stored.append((name, column, change))
 
     @staticmethod
-    def _change(feature: str, augment: Augment, column: Column, is_image: bool, data: Data) -> Change:
+    def _change(feature: str, augment: Augment, column: Column, is_image: bool, data: DataFolders) -> Change:
         if augment.function:
             function = data.code.load(augment.function, "augment")
             if column.is_list:
@@ -107,8 +107,8 @@ class Augmenter:
 
     def before_graph(self, raw: graph.Tensors, seed: tf.Tensor) -> graph.Tensors:
         for index, (name, column, change) in enumerate(self._stored):
-            own = tf.random.experimental.stateless_fold_in(seed, index)
-            raw = raw | {name: graph.encoded(change(graph.decoded(raw[name], column), own), column)}
+            column_seed = tf.random.experimental.stateless_fold_in(seed, index)
+            raw = raw | {name: graph.encoded(change(graph.decoded(raw[name], column), column_seed), column)}
         return raw
 
     def after_graph(self, tensors: graph.Tensors, seed: tf.Tensor) -> graph.Tensors:

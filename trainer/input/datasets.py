@@ -11,7 +11,7 @@ from recordmill_core.errors import Error, suggest
 from recordmill_core.folder import graph
 from recordmill_core.folder.training import Augment, training_options
 from trainer.input.augment import Augmenter
-from trainer.input.folders import Data, Folders
+from trainer.input.folders import DataFolders, Folders
 from trainer.input.records import Selection, read_records
 
 _WORK_ROWS, _WORK_BYTES = 4096, 16 << 20
@@ -22,15 +22,15 @@ Names = str | Sequence[str] | None
 _load_graph = functools.lru_cache(maxsize=4)(graph.load_saved_model)
 
 
-def transform_graph(data: Data) -> Any:
+def transform_graph(data: DataFolders) -> Any:
     """Returns the loaded graph. Filling its table takes time, so the splits of one folder share it."""
     return _load_graph(data.manifest, data.folder, graph.FOLDER)
 
 
-class Input:
+class SplitDataset:
     """The rows of one split, as dicts of the graph's outputs."""
 
-    def __init__(self, data: Data, split: str, augments: Mapping[str, Augment] | None = None) -> None:
+    def __init__(self, data: DataFolders, split: str, augments: Mapping[str, Augment] | None = None) -> None:
         self._manifest = data.manifest
         self._augmenter = Augmenter(data, augments or {})
         is_materialized = data.is_materialized and not self._augmenter
@@ -74,7 +74,7 @@ def _chosen(given: Names, outputs: Mapping[str, list[str]], noun: str) -> str | 
             raise Error(f"there is no {noun} {name!r}. {suggest(name, outputs)}")
     if isinstance(given, str):
         return given
-    return list(dict.fromkeys(own for name in (outputs if given is None else given) for own in outputs[name]))
+    return list(dict.fromkeys(tensor for name in (outputs if given is None else given) for tensor in outputs[name]))
 
 
 def load(
@@ -88,11 +88,30 @@ def load(
     augment: Mapping[str, Any] | None = None,
     shard: tuple[int, int] = (0, 1),
 ) -> tf.data.Dataset:
-    data = Data(out)
+    """Reads a split through the transform graph, in batches that `model.fit` takes.
+
+    Args:
+        out: A data folder, or several that share a graph.
+        split: The split to read.
+        batch_size: The rows in each batch. The last one may be shorter.
+        shuffle: Whether to mix the rows, anew in each epoch. By default only `train` is mixed.
+        seed: Fixes the order of the rows and the augmentation.
+        features: The features or tensors to give, as a dict; all, by default. A single name gives its tensor alone.
+        labels: The labels to give, in the same way.
+        augment: Takes the place of the spec's `train.augment`. It applies to `train` only.
+        shard: (i, n) gives the i-th of n disjoint shares of the rows, one for each worker.
+
+    Returns:
+        A dataset of (features, labels) that ends after one epoch.
+
+    Raises:
+        Error: The folder is damaged, or has no such split, feature or label.
+    """
+    data = DataFolders(out)
     if batch_size < 1 or not 0 <= shard[0] < shard[1]:
         raise Error(f"batch_size must be at least 1, and shard (i, n) with 0 <= i < n; not {batch_size} and {shard}.")
     augments = training_options(data.manifest.spec, {"augment": augment}).augment
-    source = Input(data, split, augments if split == "train" else None)
+    source = SplitDataset(data, split, augments if split == "train" else None)
     outputs: dict[str, list[str]] = {}
     for name, tensor in data.manifest.tensors.items():
         if tensor.role != "label":
@@ -104,7 +123,7 @@ def load(
     ]
 
     def paired(batch: graph.Tensors) -> tuple[Any, ...]:
-        return tuple(batch[own] if isinstance(own, str) else {name: batch[name] for name in own} for own in wanted)
+        return tuple(batch[side] if isinstance(side, str) else {name: batch[name] for name in side} for side in wanted)
 
     seeds = tf.data.Dataset.random(seed, rerandomize_each_iteration=True).take(1)
     shuffled = split == "train" if shuffle is None else shuffle

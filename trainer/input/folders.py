@@ -33,7 +33,9 @@ class Run(NamedTuple):
     points_offset: int
 
 
-class Data:
+class DataFolders:
+    """One data folder, or several that share a graph, read as one."""
+
     def __init__(self, folders: Folders) -> None:
         paths = [folders] if isinstance(folders, str | os.PathLike) else folders
         self.manifests = {path: Manifest.read(path) for path in map(files.resolve, paths)}
@@ -103,8 +105,8 @@ class Data:
 
     def record_bytes(self, split: str) -> float:
         """Returns the mean size of a stored row."""
-        held = [own for own in self.manifests.values() if split in own.splits]
-        size = sum(own.inventory[path] for own in held for path in own.splits[split].files)
+        held = [manifest for manifest in self.manifests.values() if split in manifest.splits]
+        size = sum(manifest.inventory[path] for manifest in held for path in manifest.splits[split].files)
         return max(1, size / max(1, self.splits[split]))
 
     def runs(self, split: str, materialized: bool = False) -> list[Run]:

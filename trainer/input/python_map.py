@@ -17,13 +17,22 @@ _plainly = tf.autograph.experimental.do_not_convert
 
 
 def python_map(dataset: tf.data.Dataset, fn: Callable[..., Any]) -> tf.data.Dataset:
-    """Calls `fn` on each element, with NumPy values and `str`. The first result fixes the keys, dtypes and ranks.
+    """Calls a plain Python function on each element of a dataset.
 
-    An element that is a tuple, such as (features, labels), is given as several arguments.
+    Args:
+        dataset: Any tf.data.Dataset that is not empty, batched or not.
+        fn: Is given NumPy values and `str`. An element that is a tuple, such as (features, labels), comes as several
+            arguments. It is tried on the first few elements, whose results fix the keys, dtypes and ranks.
+
+    Returns:
+        A dataset of what `fn` returns, with shapes that Keras can use.
+
+    Raises:
+        Error: The dataset is empty, or `fn` fails on the first elements.
     """
     if not all(isinstance(spec, tf.TensorSpec) for spec in tf.nest.flatten(dataset.element_spec)):
         is_tuple = type(dataset.element_spec) is tuple
-        dataset = dataset.map(_plainly(lambda *own: tf.nest.map_structure(_dense, own if is_tuple else own[0])))
+        dataset = dataset.map(_plainly(lambda *parts: tf.nest.map_structure(_dense, parts if is_tuple else parts[0])))
     given = dataset.element_spec
 
     def call(values: Sequence[Any]) -> dict[_Path, Any]:
@@ -46,7 +55,7 @@ def python_map(dataset: tf.data.Dataset, fn: Callable[..., Any]) -> tf.data.Data
 
     def mapped(*element: Any) -> Any:
         tensors = call_python(body, fn, tf.nest.flatten(element), [spec.dtype for spec in specs.values()])
-        shaped = [tf.ensure_shape(own, spec.shape) for own, spec in zip(tensors, specs.values(), strict=True)]
+        shaped = [tf.ensure_shape(tensor, spec.shape) for tensor, spec in zip(tensors, specs.values(), strict=True)]
         return _nested(dict(zip(specs, shaped, strict=True)))
 
     return dataset.map(_plainly(mapped))
@@ -84,15 +93,19 @@ def _specs(
     """Keras needs to know sizes. One is fixed where the first results agree on it, unless it may follow the input."""
     shapes = {path: np.shape(value) for path, value in inputs[0].items()}
     open_sizes = {
-        size for path, own in given.items() for axis, size in enumerate(shapes[path]) if own.shape[axis] is None
+        size for path, spec in given.items() for axis, size in enumerate(shapes[path]) if spec.shape[axis] is None
     }
-    is_batched = all(own.shape.rank and own.shape[0] is None for own in given.values())
+    is_batched = all(spec.shape.rank and spec.shape[0] is None for spec in given.values())
     specs = {}
     for path, value in results[0].items():
         array, seen = np.asarray(value), [np.shape(result.get(path, value)) for result in results]
         dtype = tf.string if array.dtype.kind in "OSU" else tf.as_dtype(array.dtype)
         dtype = tf.float32 if dtype == tf.float64 and not isinstance(value, np.ndarray | np.generic) else dtype
-        if path in given and given[path].shape.rank is not None and seen == [np.shape(own[path]) for own in inputs]:
+        if (
+            path in given
+            and given[path].shape.rank is not None
+            and seen == [np.shape(element[path]) for element in inputs]
+        ):
             specs[path] = tf.TensorSpec(given[path].shape, dtype)
             continue
         sizes: list[int | None] = []

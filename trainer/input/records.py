@@ -9,7 +9,6 @@ from dataclasses import dataclass
 
 import numpy as np
 import tensorflow as tf
-from tensorflow.python.data.ops.dataset_ops import _VariantDataset
 
 from recordmill_core import files
 from recordmill_core.folder.manifest import POINT_TYPE, POINTS
@@ -40,7 +39,10 @@ def _chunks(run: Run, size: int) -> tf.data.Dataset:
     variant = tf.raw_ops.TFRecordDatasetV2(
         filenames=[run.path], compression_type=run.compression, buffer_size=_BUFFER_BYTES, byte_offsets=[run.offset]
     )
-    records, count = _VariantDataset(variant, tf.TensorSpec([], tf.string)), (run.rows + size - 1) // size
+    records, count = (
+        tf.data.experimental.from_variant(variant, tf.TensorSpec([], tf.string)),
+        (run.rows + size - 1) // size,
+    )
 
     def fail(path: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
         with tf.control_dependencies([tf.debugging.Assert(False, [path + UNREADABLE])]):
@@ -63,10 +65,10 @@ def read_records(
     """Returns vectors of `size` serialized records, and a shorter last one; shuffled, if there is a seed."""
     worker, workers = selection.shard
     rows = sum(run.rows for run in runs)
-    columns = [
-        tf.constant([run[index] for run in runs], tf.string if kind is str else tf.int64)
-        for index, kind in enumerate(Run.__annotations__.values())
-    ]
+    columns = {
+        field: tf.constant([run._asdict()[field] for run in runs], tf.string if kind is str else tf.int64)
+        for field, kind in Run.__annotations__.items()
+    }
     order = tf.range(len(runs))
     if shares_runs := len(runs) >= _RUNS_PER_WORKER * workers:
         order = order[worker::workers]
@@ -77,7 +79,7 @@ def read_records(
     is_whole = selection.between == (0, 1)
 
     def read_run(place: tf.Tensor) -> tf.data.Dataset:
-        run = Run(*(column[place] for column in columns))
+        run = Run(**{field: column[place] for field, column in columns.items()})
 
         def selected(numbered: tuple[tf.Tensor, tf.Tensor], points: tf.Tensor | None = None) -> tf.Tensor:
             number, records = numbered

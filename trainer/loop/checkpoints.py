@@ -1,5 +1,10 @@
-"""The checkpoint: one file of plain arrays, replaced whole, from which a stopped run goes on."""
+"""The checkpoint from which a stopped run goes on: a tf.train.Checkpoint and the run's state, zipped into one file.
 
+One file can be replaced whole, on a disk or in a bucket, so weights and state never come from different steps.
+"""
+
+import os
+import tempfile
 import zipfile
 from collections.abc import Sequence
 from typing import Any
@@ -11,7 +16,7 @@ from pydantic import Field
 from recordmill_core import files
 from recordmill_core.errors import Error
 
-_FILE = "last.npz"
+_FILE, _STATE, _PREFIX = "last.zip", "state.json", "weights"
 
 
 class Round(pydantic.BaseModel):
@@ -42,27 +47,40 @@ class Checkpoint:
         self.path = files.join(folder, _FILE)
 
     def save(self, state: State, variables: Sequence[Any], best: Sequence[np.ndarray]) -> None:
-        with files.create(self.path) as file:
-            arrays = [*(variable.numpy() for variable in variables), *best]
-            np.savez(file, *arrays, state=np.frombuffer(state.model_dump_json().encode(), np.uint8))
+        """`best` holds the best weights so far, if any are being kept."""
+        import tensorflow as tf
+
+        with tempfile.TemporaryDirectory() as folder, tf.device("CPU"):
+            checkpoint = tf.train.Checkpoint(variables=list(variables), best=list(map(tf.Variable, best)))
+            checkpoint.write(os.path.join(folder, _PREFIX))
+            with files.create(self.path) as file, zipfile.ZipFile(file, "w") as archive:
+                archive.writestr(_STATE, state.model_dump_json())
+                for name in os.listdir(folder):
+                    archive.write(os.path.join(folder, name), name)
 
     def state(self) -> State | None:
+        """Returns None if there is no checkpoint. This needs no TensorFlow."""
         if not files.is_file(self.path):
             return None
         try:
-            with files.open_input(self.path) as file, np.load(file) as arrays:
-                return State.model_validate_json(arrays["state"].tobytes())
+            with files.open_input(self.path) as file, zipfile.ZipFile(file) as archive:
+                return State.model_validate_json(archive.read(_STATE))
         except (ValueError, KeyError, OSError, EOFError, zipfile.BadZipFile):
             raise Error(
                 f"{self.path} is damaged, or was not written by recordmill. Move it, or choose another --out."
             ) from None
 
-    def restore(self, variables: Sequence[Any]) -> list[np.ndarray]:
-        """Sets the variables, and returns the best weights so far."""
+    def restore(self, variables: Sequence[Any], best_like: Sequence[np.ndarray]) -> list[np.ndarray]:
+        """Sets the variables, and returns the best weights so far, which have the shapes of `best_like`."""
+        import tensorflow as tf
+
         try:
-            with files.open_input(self.path) as file, np.load(file) as arrays:
-                for index, variable in enumerate(variables):
-                    variable.assign(arrays[f"arr_{index}"])
-                return [arrays[f"arr_{index}"] for index in range(len(variables), len(arrays) - 1)]
-        except (ValueError, KeyError, zipfile.BadZipFile):
+            with tempfile.TemporaryDirectory() as folder, tf.device("CPU"):
+                with files.open_input(self.path) as file, zipfile.ZipFile(file) as archive:
+                    archive.extractall(folder)
+                best = list(map(tf.Variable, best_like))
+                checkpoint = tf.train.Checkpoint(variables=list(variables), best=best)
+                checkpoint.read(os.path.join(folder, _PREFIX)).assert_consumed()
+                return [weight.numpy() for weight in best]
+        except (ValueError, AssertionError, zipfile.BadZipFile, tf.errors.OpError):
             raise Error(f"{self.path} does not fit this model, or is damaged. Delete it to start afresh.") from None

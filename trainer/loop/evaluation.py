@@ -19,8 +19,8 @@ class Evaluator:
         def score(batch: Tensors) -> Tensors:
             outputs = model({name: batch[name] for name in model.input}, training=False)
             return {
-                name: (batch[name], own, row_losses(self._targets[name], batch[name], own))
-                for name, own in outputs.items()
+                name: (batch[name], logits, row_losses(self._targets[name], batch[name], logits))
+                for name, logits in outputs.items()
             }
 
         specs = {
@@ -34,6 +34,6 @@ class Evaluator:
         for batch in batches:
             for name, tensors in self._score(batch).items():
                 scorers[name].add(*(tensor.numpy() for tensor in tensors))
-        for name, own in thresholds.items():
-            scorers[name].thresholds = own
+        for name, by_class in thresholds.items():
+            scorers[name].thresholds = by_class
         return scorers

@@ -10,8 +10,8 @@ import tensorflow as tf
 from recordmill_core import progress
 from recordmill_core.errors import Error
 from recordmill_core.folder.training import Training
-from trainer.input.datasets import Input
-from trainer.input.folders import Data
+from trainer.input.datasets import SplitDataset
+from trainer.input.folders import DataFolders
 from trainer.input.python_calls import seeded
 from trainer.input.records import Selection
 from trainer.loop.checkpoints import Checkpoint, Round, State
@@ -29,15 +29,20 @@ _CHECKPOINT_SECONDS = 5
 
 
 class Fitter:
-    def __init__(self, data: Data, training: Training, cluster: Cluster, state: State, checkpoint: Checkpoint) -> None:
+    def __init__(
+        self, data: DataFolders, training: Training, cluster: Cluster, state: State, checkpoint: Checkpoint
+    ) -> None:
         self._data, self._training, self._cluster, self._checkpoint = data, training, cluster, checkpoint
         self.state, self.schedule = state, Schedule.of(training, data, cluster.strategy.num_replicas_in_sync)
-        self._train = Input(data, "train", training.augment)
+        self._train = SplitDataset(data, "train", training.augment)
         with seeded(training.seed):  # Keras's layers draw their own seeds from Python's generator.
             self._stepper = Stepper(data, training, cluster, self.schedule.batch_size, self.schedule.rate)
         self.model = self._stepper.averaged
         self._evaluate = Evaluator(self.model, data.manifest)
-        self._best = checkpoint.restore(self._stepper.variables) if state.step else []
+        self._best = []
+        if state.step:
+            keeps_best = state.best_step > 0 and state.last_step is None
+            self._best = checkpoint.restore(self._stepper.variables, self.model.get_weights() if keeps_best else [])
         self._saved = -math.inf
 
     def score(self, split: str) -> dict[str, Scorer]:
@@ -63,7 +68,7 @@ class Fitter:
         self._save()
 
     def _has_stalled(self) -> bool:
-        losses = [own.eval_loss for own in self.state.history if own.eval_loss is not None]
+        losses = [done.eval_loss for done in self.state.history if done.eval_loss is not None]
         recent, earlier = losses[-self.schedule.patience :], losses[: -self.schedule.patience]
         return bool(earlier) and min(recent) > min(earlier) - max(_SMALLEST_GAIN * min(earlier), _SMALLEST_GAIN / 10)
 
@@ -89,7 +94,7 @@ class Fitter:
             return None
         scorers, state = self._evaluate(watched, {}), self.state
         loss = self._cluster.agreed(sum(scorer.loss for scorer in scorers.values()))
-        if all(own.eval_loss is None or loss < own.eval_loss for own in state.history):
+        if all(done.eval_loss is None or loss < done.eval_loss for done in state.history):
             self._best, state.best_step = self.model.get_weights(), state.step
             for name, scorer in scorers.items():
                 scorer.thresholds = state.thresholds[name] = scorer.best_thresholds()
@@ -116,7 +121,7 @@ class Fitter:
 
     def _in_order(self, split: str, selection: Selection) -> tf.data.Dataset:
         size = self._data.manifest.batch_rows
-        batches = Input(self._data, split).epochs(
+        batches = SplitDataset(self._data, split).epochs(
             tf.data.Dataset.range(1), size, False, selection, self._evaluate.names
         )
         return batches.rebatch(size).prefetch(2)
@@ -127,8 +132,8 @@ class Fitter:
 
         def for_worker(context: tf.distribute.InputContext) -> tf.data.Dataset:
             size = context.get_per_replica_batch_size(self.schedule.batch_size)
-            own = Selection((context.input_pipeline_id, context.num_input_pipelines), selection.between)
-            batches = self._train.epochs(tf.data.Dataset.counter(first, 2), size, True, own, self._evaluate.names)
+            share = Selection((context.input_pipeline_id, context.num_input_pipelines), selection.between)
+            batches = self._train.epochs(tf.data.Dataset.counter(first, 2), size, True, share, self._evaluate.names)
             return batches.rebatch(size, drop_remainder=True).prefetch(4)
 
         return iter(self._cluster.strategy.distribute_datasets_from_function(for_worker))

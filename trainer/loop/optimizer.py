@@ -6,6 +6,7 @@ Keras's optimizers rewrite every row of a table at each step, which is most of t
 from collections.abc import Sequence
 from typing import Any
 
+import keras
 import tensorflow as tf
 
 _BETA_1, _BETA_2, _EPSILON = 0.9, 0.99, 1e-7
@@ -15,36 +16,35 @@ _TABLE_RATE = 50.0  # As a multiple of Adam's.
 _TABLE_START = 0.1  # Against the squared gradients of single rows, so that a rare id moves little.
 
 
-class Optimizer:
-    """Make it under the strategy's scope."""
+class Optimizer(keras.optimizers.Optimizer):
+    """Make and build it under the strategy's scope. Each replica updates its own copy of the weights."""
 
-    def __init__(self, weights: Sequence[tf.Variable], is_table: Sequence[bool], rate: float, batch_size: int) -> None:
-        self._weights, self._is_table, self._rate = weights, is_table, rate
-        self.steps = tf.Variable(0, False, dtype=tf.int64, aggregation=tf.VariableAggregation.ONLY_FIRST_REPLICA)
-        self._slots = [
-            [
-                tf.Variable(tf.fill(weight.shape, start), False)
-                for start in ([_TABLE_START / batch_size**2] if own else [0.0, 0.0])
+    def __init__(self, rate: float, batch_size: int) -> None:
+        super().__init__(learning_rate=rate)
+        self._rate, self._table_start = rate, _TABLE_START / batch_size**2
+        # Keras's own count is merged across replicas, which cannot be done in the branch that loss scaling opens.
+        self.steps = self.add_variable((), dtype="int64", aggregation="none", name="steps")
+        self._slots: dict[int, list[keras.Variable]] = {}
+
+    def build(self, variables: Sequence[keras.Variable]) -> None:
+        for weight in variables:
+            starts = [self._table_start] if _is_table(weight) else [0.0, 0.0]
+            self._slots[id(weight)] = [
+                self.add_variable(weight.shape, keras.initializers.Constant(start), "float32") for start in starts
             ]
-            for weight, own in zip(weights, is_table, strict=True)
-        ]
+        super().build(variables)
 
-    @property
-    def variables(self) -> list[tf.Variable]:
-        return [self.steps, *tf.nest.flatten(self._slots)]
-
-    def apply(self, gradients: Sequence[Any]) -> None:
-        """Takes one replica's gradients of the global batch's mean loss."""
-        tf.distribute.get_replica_context().merge_call(self._apply_summed, (list(gradients),))
-
-    def _apply_summed(self, strategy: tf.distribute.Strategy, gradients: list[Any]) -> None:
-        used = [index for index, gradient in enumerate(gradients) if gradient is not None]
-        summed = strategy.extended.batch_reduce_to("SUM", [(gradients[index], self._weights[index]) for index in used])
-        step = tf.cast(self.steps.assign_add(1), tf.float32)
+    def apply(self, grads: Sequence[Any], trainable_variables: Sequence[keras.Variable]) -> None:
+        """Takes gradients that are already summed over the replicas."""
+        step = tf.cast(self.steps.value.assign_add(1), tf.float32)
         rate = self._rate * tf.minimum(1.0, step / _WARM_UP_STEPS)
-        for index, gradient in zip(used, summed, strict=True):
-            update = _adagrad if self._is_table[index] else _adam
-            strategy.extended.update(self._weights[index], update, (gradient, rate, step, *self._slots[index]))
+        for weight, gradient in zip(trainable_variables, grads, strict=True):
+            update = _adagrad if _is_table(weight) else _adam
+            update(weight.value, gradient, rate, step, *(slot.value for slot in self._slots[id(weight)]))
+
+
+def _is_table(weight: keras.Variable) -> bool:
+    return bool(weight.name == "embeddings")
 
 
 def _adam(

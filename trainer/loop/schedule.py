@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Self
 
 from recordmill_core.folder.training import Training
-from trainer.input.folders import Data
+from trainer.input.folders import DataFolders
 
 _RATE, _PATIENCE = 0.004, 5
 _MOST_EPOCHS, _STEPS_FOR_FEW_ROWS = 40, 10_000
@@ -27,7 +27,7 @@ class Schedule:
     """The share of train that stands in for an eval split that there is not."""
 
     @classmethod
-    def of(cls, training: Training, data: Data, replicas: int) -> Self:
+    def of(cls, training: Training, data: DataFolders, replicas: int) -> Self:
         rows, held_out = data.splits["train"], 0.0
         if not data.eval_split and rows >= _FEWEST_TO_HOLD_OUT:
             held_out = max(1 / 1024, min(_HELD_OUT_SHARE, _MOST_HELD_OUT / rows))

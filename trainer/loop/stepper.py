@@ -1,6 +1,5 @@
 """Takes training steps under a strategy, and keeps a running average of the weights."""
 
-import functools
 from collections.abc import Iterator
 from typing import Any
 
@@ -11,27 +10,31 @@ import tensorflow as tf
 from recordmill_core.folder.graph import Tensors
 from recordmill_core.folder.tensors import FIRST_ID, UNKNOWN_ID
 from recordmill_core.folder.training import Training
-from trainer.input.folders import Data
+from trainer.input.folders import DataFolders
 from trainer.loop.optimizer import Optimizer
+from trainer.loop.row_embedding import reading_by_rows
 from trainer.loop.strategies import Cluster
 from trainer.model import network
 from trainer.model.heads import row_losses
 
 _HIDE_RARE, _HIDE_ANY = 0.5, 0.01
-_FLOAT16_SCALE = 256.0
 
 
 class Stepper:
     """`averaged` is a twin of the model outside the strategy, in float32. It is what is evaluated and exported."""
 
-    def __init__(self, data: Data, training: Training, cluster: Cluster, batch_size: int, rate: float) -> None:
+    def __init__(self, data: DataFolders, training: Training, cluster: Cluster, batch_size: int, rate: float) -> None:
         self._manifest, self._training, self._cluster, self._batch_size = data.manifest, training, cluster, batch_size
         with cluster.strategy.scope():
             self._model = network.build(data, training, training.precision).members
-            tables = _read_by_rows(self._model)
-            trained = self._model.trainable_variables
-            self._weights = [weight.value for weight in trained]
-            self._optimizer = Optimizer(self._weights, [id(weight) in tables for weight in trained], rate, batch_size)
+            if not training.model:
+                self._model = reading_by_rows(self._model)
+            self._weights = self._model.trainable_variables
+            self._optimizer = Optimizer(rate, batch_size)
+            self._steps = self._optimizer.steps
+            if training.precision == "mixed_float16":
+                self._optimizer = keras.optimizers.LossScaleOptimizer(self._optimizer)
+            self._optimizer.build(self._weights)
         self.averaged = network.build(data, training).whole
         has_one_gpu = len(tf.config.list_logical_devices("GPU")) == 1
         xla = has_one_gpu if training.xla is None else training.xla
@@ -45,7 +48,8 @@ class Stepper:
     @property
     def variables(self) -> list[tf.Variable]:
         """All that a checkpoint must hold."""
-        return [*(own.value for own in (*self._model.variables, *self.averaged.variables)), *self._optimizer.variables]
+        variables = [*self._model.variables, *self.averaged.variables, *self._optimizer.variables]
+        return [variable.value for variable in variables]
 
     def run(self, batches: Iterator[Any], steps: int) -> float:
         """Returns the mean loss."""
@@ -76,16 +80,18 @@ class Stepper:
         return tf.while_loop(lambda step, total: step < steps, body, (0, 0.0), parallel_iterations=1)[1]
 
     def _step(self, batch: Tensors) -> tf.Tensor:
-        replica = tf.cast(tf.distribute.get_replica_context().replica_id_in_sync_group, tf.int64)
-        loss, gradients = self._gradients(
-            batch, tf.stack([self._training.seed + 7919 * replica, self._optimizer.steps])
-        )
-        self._optimizer.apply(gradients)
+        replica = tf.distribute.get_replica_context()
+        stream = self._training.seed + 7919 * tf.cast(replica.replica_id_in_sync_group, tf.int64)
+        loss, gradients = self._gradients(batch, tf.stack([stream, self._steps.value]))
+        used = {index: gradient for index, gradient in enumerate(gradients) if gradient is not None}
+        if replica.num_replicas_in_sync > 1:
+            used = replica.all_reduce("SUM", used)
+        self._optimizer.apply(list(used.values()), [self._weights[index] for index in used])
         return loss
 
     def _differentiate(self, batch: Tensors, seed: tf.Tensor) -> tuple[tf.Tensor, list[Any]]:
+        """Returns this replica's share of the global batch's mean loss, and of its gradients."""
         tf.random.set_seed(self._training.seed)  # While a function is traced, this is the seed of that function alone.
-        scale = _FLOAT16_SCALE if self._training.precision == "mixed_float16" else 1.0
         features = self._with_unknowns({name: batch[name] for name in self._model.input}, seed)
         with tf.GradientTape() as tape:
             outputs = self._model(features, training=True)
@@ -94,16 +100,13 @@ class Stepper:
                 row_losses(target, batch[name], outputs[name], balanced)
                 for name, target in self._manifest.targets.items()
             ]
-            loss = tf.reduce_sum(losses) / self._batch_size
-            loss += (
-                sum(tf.cast(own, tf.float32) for own in self._model.losses)
-                / self._cluster.strategy.num_replicas_in_sync
-            )
-            scaled = loss * scale
-        gradients = tape.gradient(scaled, self._weights)
+            penalties = sum(tf.cast(penalty, tf.float32) for penalty in self._model.losses)
+            loss = tf.reduce_sum(losses) / self._batch_size + penalties / self._cluster.strategy.num_replicas_in_sync
+            scaled = self._optimizer.scale_loss(loss)
+        gradients = tape.gradient(scaled, [weight.value for weight in self._weights])
         if self._cluster.is_tpu:  # It needs fixed shapes, which the distinct rows of a batch are not.
-            gradients = [None if own is None else tf.convert_to_tensor(own) for own in gradients]
-        return loss, gradients if scale == 1 else [_unscaled(own, scale) for own in gradients]
+            gradients = [None if gradient is None else tf.convert_to_tensor(gradient) for gradient in gradients]
+        return loss, gradients
 
     def _with_unknowns(self, features: Tensors, seed: tf.Tensor) -> Tensors:
         """Every training token is in the vocabulary, so the unknown id is learned by hiding some: mostly rare ones."""
@@ -120,27 +123,3 @@ class Stepper:
                 zip(firsts, tf.unstack(tf.where(is_hidden, np.int64(UNKNOWN_ID), ids)), strict=True)
             )
         return features
-
-
-def _read_by_rows(model: keras.Model) -> set[int]:
-    """Makes embeddings read only the rows they need, and returns their tables' identities.
-
-    Keras reads a whole table first, and TensorFlow copies one that is updated row by row each time it is read whole.
-    """
-
-    def rows(layer: keras.layers.Embedding, inputs: tf.Tensor) -> tf.Tensor:
-        return tf.cast(tf.gather(layer.embeddings.value, tf.cast(inputs, tf.int32)), layer.compute_dtype)
-
-    embeddings = [
-        layer for layer in model._flatten_layers() if type(layer) is keras.layers.Embedding and not layer.lora_enabled
-    ]
-    for layer in embeddings:
-        layer.call = functools.partial(rows, layer)
-    return {id(layer.embeddings) for layer in embeddings}
-
-
-def _unscaled(gradient: Any, scale: float) -> Any:
-    """Undoes the scaling that keeps small float16 gradients from vanishing, and drops those that overflowed."""
-    if isinstance(gradient, tf.IndexedSlices):
-        return tf.IndexedSlices(_unscaled(gradient.values, scale), gradient.indices, gradient.dense_shape)
-    return None if gradient is None else tf.where(tf.math.is_finite(gradient), gradient / scale, 0.0)

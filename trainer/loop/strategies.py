@@ -24,8 +24,8 @@ class Cluster:
         """Waits for all the workers, and returns the chief's value, so that they all decide alike."""
         if not self.has_peers:
             return value
-        own = tf.constant([value, 1] if self.is_chief else [0, 0], tf.float64)
-        total, count = self.strategy.reduce("SUM", self.strategy.run(tf.identity, (own,)), None).numpy()
+        vote = tf.constant([value, 1] if self.is_chief else [0, 0], tf.float64)
+        total, count = self.strategy.reduce("SUM", self.strategy.run(tf.identity, (vote,)), None).numpy()
         return float(total / count)
 
 

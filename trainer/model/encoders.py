@@ -20,18 +20,20 @@ _FLOAT32 = np.finfo(np.float32)
 _LARGEST_Z = 10
 
 
-class Given(NamedTuple):
+class ModelInput(NamedTuple):
+    """An input of the model, with what the manifest says of it."""
+
     input: keras.KerasTensor
     tensor: Tensor
-    beside: Mapping[str, keras.KerasTensor]
-    """The `weights` or `mask` that follows it."""
+    companion: keras.KerasTensor | None
+    """The weights of a bag, or the mask of steps."""
 
 
 def _joined(vectors: Sequence[Vector]) -> Vector:
     return vectors[0] if len(vectors) == 1 else layers.Concatenate()(list(vectors))
 
 
-def _side_by_side(group: Sequence[Given]) -> Vector:
+def _side_by_side(group: Sequence[ModelInput]) -> Vector:
     """Stacking along the last axis would copy value by value."""
     return ops.transpose(ops.stack([given.input for given in group]))
 
@@ -46,14 +48,14 @@ def _z_scores(values: Vector, mean: ArrayLike, std: ArrayLike, low: ArrayLike, h
     return (ops.minimum(ops.maximum(values, low), high) - mean) / np.maximum(std, _FLOAT32.tiny)
 
 
-def _standardised(given: Given) -> Vector:
+def _standardised(given: ModelInput) -> Vector:
     tensor = given.tensor
     values = ops.expand_dims(given.input, -1) if tensor.role == "steps" and len(tensor.shape) == 1 else given.input
     scores = _z_scores(values, tensor.mean or [0], tensor.std or [1], tensor.low or [-np.inf], tensor.high or [np.inf])
     return ops.clip(scores, -_LARGEST_Z, _LARGEST_Z)
 
 
-def numbers(group: Sequence[Given], rows: int) -> Vector:
+def numbers(group: Sequence[ModelInput], rows: int) -> Vector:
     """Encodes how far each number is through each of its quantile bins, so that a steep response is easy to learn."""
     affordable = (4096 if rows < LARGE_ROWS else 256) // len(group)
     bins = int(np.clip(min(math.sqrt(rows) / 2, affordable), 4, 96))
@@ -75,18 +77,18 @@ def numbers(group: Sequence[Given], rows: int) -> Vector:
     return _joined([layers.Flatten()(embed(through)), ops.clip(scores, -_LARGEST_Z, _LARGEST_Z)])
 
 
-def flags(group: Sequence[Given], rows: int) -> Vector:
+def flags(group: Sequence[ModelInput], rows: int) -> Vector:
     return _side_by_side(group)
 
 
-def single_ids(group: Sequence[Given], rows: int) -> Vector:
+def single_ids(group: Sequence[ModelInput], rows: int) -> Vector:
     """All columns share one table, so a step has one look-up and one update however many there are."""
     sizes = [given.tensor.ids or 1 for given in group]
     ids = _side_by_side(group) + np.cumsum([0, *sizes[:-1]])
     return layers.Flatten()(_table(sum(sizes), 16 if len(group) <= 16 else 8, 0.05)(ids))
 
 
-def token_lists(given: Given) -> Vector:
+def token_lists(given: ModelInput) -> Vector:
     """The mean of the tokens, and the strongest match of each of some patterns of neighbours."""
     present = ops.expand_dims(ops.cast(given.input > 0, keras.config.dtype_policy().compute_dtype), -1)
     embedded = _table(given.tensor.ids or 1, 64, 0.05)(given.input) * present
@@ -98,17 +100,17 @@ def token_lists(given: Given) -> Vector:
     return _joined([total, ops.max(patterns * present, 1)])
 
 
-def bag(given: Given) -> Vector:
-    weights = layers.Dropout(0.3)(given.beside["weights"])
+def bag(given: ModelInput) -> Vector:
+    weights = layers.Dropout(0.3)(given.companion)
     return layers.Dot(1)([weights, _table(given.tensor.ids or 1, 64, 0.01)(given.input)])
 
 
-def vector(given: Given) -> Vector:
+def vector(given: ModelInput) -> Vector:
     return layers.Dropout(0.1)(_standardised(given)) if given.tensor.shape[0] > 32 else _standardised(given)
 
 
-def steps(given: Given) -> Vector:
-    mask = ops.expand_dims(ops.cast(given.beside["mask"], keras.config.dtype_policy().compute_dtype), -1)
+def steps(given: ModelInput) -> Vector:
+    mask = ops.expand_dims(ops.cast(given.companion, keras.config.dtype_policy().compute_dtype), -1)
     values = _standardised(given)
     places = ops.cumsum(mask, 1) / ops.maximum(ops.sum(mask, 1, keepdims=True), 1)
     hidden = _joined([values, places]) * mask
@@ -118,7 +120,7 @@ def steps(given: Given) -> Vector:
     return _joined([ops.sum(hidden, 1) / ops.maximum(count, 1), ops.max(hidden, 1), ops.log1p(count)])
 
 
-def image(given: Given) -> Vector:
+def image(given: ModelInput) -> Vector:
     hidden, width = layers.Rescaling(4, -2)(given.input), 16
     while width == 16 or min(hidden.shape[1:3]) > 4:
         hidden = layers.Conv2D(min(width, 128), 3, padding="same", activation="relu", kernel_initializer="he_normal")(
@@ -128,17 +130,21 @@ def image(given: Given) -> Vector:
     return layers.Dropout(0.2)(layers.Flatten()(hidden))
 
 
-def codes(given: Given) -> Vector:
+def codes(given: ModelInput) -> Vector:
     return layers.Flatten()(_table(given.tensor.ids or 1, 16, 0.05)(ops.mod(given.input, given.tensor.ids)))
 
 
-def other(given: Given) -> Vector:
+def other(given: ModelInput) -> Vector:
     """Nothing is known of its scale, so large values are drawn in."""
     return ops.arcsinh(ops.cast(ops.reshape(given.input, (-1, math.prod(given.tensor.shape))), "float32"))
 
 
-_TOGETHER: dict[str, Callable[[Sequence[Given], int], Vector]] = {"number": numbers, "flag": flags, "id": single_ids}
-_ALONE: dict[str, Callable[[Given], Vector]] = {
+_TOGETHER: dict[str, Callable[[Sequence[ModelInput], int], Vector]] = {
+    "number": numbers,
+    "flag": flags,
+    "id": single_ids,
+}
+_ALONE: dict[str, Callable[[ModelInput], Vector]] = {
     "ids": token_lists,
     "bag": bag,
     "vector": vector,
@@ -152,13 +158,12 @@ _ALONE: dict[str, Callable[[Given], Vector]] = {
 def encode(inputs: Mapping[str, keras.KerasTensor], tensors: Mapping[str, Tensor], rows: int) -> Vector:
     """Returns one vector a row. `rows` is the size of the training split."""
     blurred = {tensor.feature for tensor in tensors.values() if tensor.is_robust}
-    names = [name for name in inputs if name not in blurred]
-    given = [
-        Given(
-            inputs[name], tensors[name], {tensors[after].role: inputs[after] for after in names[index + 1 : index + 2]}
-        )
-        for index, name in enumerate(names)
+    encodable = [
+        ModelInput(values, tensors[name], inputs.get(tensors[name].companion or ""))
+        for name, values in inputs.items()
+        if name not in blurred
     ]
-    groups = {role: [own for own in given if own.tensor.role == role] for role in _TOGETHER}
-    vectors = [_TOGETHER[role](group, rows) for role, group in groups.items() if group]
-    return _joined(vectors + [_ALONE[own.tensor.role](own) for own in given if own.tensor.role in _ALONE])
+    groups = {role: [given for given in encodable if given.tensor.role == role] for role in _TOGETHER}
+    together = [_TOGETHER[role](group, rows) for role, group in groups.items() if group]
+    alone = [_ALONE[given.tensor.role](given) for given in encodable if given.tensor.role in _ALONE]
+    return _joined(together + alone)

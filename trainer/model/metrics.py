@@ -85,7 +85,7 @@ class ClassScorer(Scorer):
         columns = (true, _ratio(right, chosen), _ratio(right, true), _ratio(2 * right, chosen + true))
         return [
             ClassResult(*row)
-            for row in zip(self.target.classes[-len(true) :], *(own.tolist() for own in columns), strict=True)
+            for row in zip(self.target.classes[-len(true) :], *(column.tolist() for column in columns), strict=True)
         ]
 
     def _macro_f1(self) -> float:
@@ -151,7 +151,7 @@ class SetScorer(ClassScorer):
         return list(self._edges.take(np.searchsorted(self._edges, best), mode="clip").tolist())
 
     def _metrics(self) -> dict[str, float]:
-        right, chosen, true = (own.sum() for own in self.counts())
+        right, chosen, true = (by_class.sum() for by_class in self.counts())
         return {
             "micro_f1": float(_ratio(2 * right, chosen + true)),
             "macro_f1": self._macro_f1(),
@@ -167,7 +167,7 @@ class BooleanScorer(SetScorer):
 
     @property
     def confusion(self) -> dict[tuple[int, int], int]:
-        right, chosen, true = (int(own[0]) for own in self.counts())
+        right, chosen, true = (int(by_class[0]) for by_class in self.counts())
         return {(1, 1): right, (1, 0): true - right, (0, 1): chosen - right, (0, 0): self.rows - true - chosen + right}
 
     def _metrics(self) -> dict[str, float]:

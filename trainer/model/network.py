@@ -16,7 +16,7 @@ from recordmill_core.folder.manifest import Manifest
 from recordmill_core.folder.tensors import Target
 from recordmill_core.folder.training import Training
 from recordmill_core.names import unused_name
-from trainer.input.folders import Data
+from trainer.input.folders import DataFolders
 from trainer.model.encoders import LARGE_ROWS, encode
 
 _MEMBERS, _WIDTH, _DROPOUT = 8, 128, 0.15
@@ -47,11 +47,11 @@ def _policy(precision: str) -> Iterator[None]:
         keras.config.set_dtype_policy(before)
 
 
-def build(data: Data, training: Training, precision: str = "float32") -> Network:
+def build(data: DataFolders, training: Training, precision: str = "float32") -> Network:
     manifest = data.manifest
     inputs = {
-        name: keras.Input(manifest.tensors[name].shape, dtype=manifest.tensors[name].dtype, name=own)
-        for name, own in _input_names(feature_names(manifest)).items()
+        name: keras.Input(manifest.tensors[name].shape, dtype=manifest.tensors[name].dtype, name=input_name)
+        for name, input_name in _input_names(feature_names(manifest)).items()
     }
     with _policy(precision), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "When providing `inputs` as a dict")
@@ -59,7 +59,7 @@ def build(data: Data, training: Training, precision: str = "float32") -> Network
             return _users(data, training, inputs)
         rows = data.splits["train"]
         members = _ensemble(encode(inputs, manifest.tensors, rows), manifest.targets, rows)
-        whole = keras.Model(inputs, {name: ops.mean(own, 1) for name, own in members.items()})
+        whole = keras.Model(inputs, {name: ops.mean(logits, 1) for name, logits in members.items()})
         return Network(whole, keras.Model(inputs, members))
 
 
@@ -108,7 +108,7 @@ def _prior(target: Target, rows: int) -> np.ndarray:
     return np.log(counts[1:] / counts[:1]) if target.task == "boolean" else np.zeros(1)
 
 
-def _users(data: Data, training: Training, inputs: dict[str, keras.KerasTensor]) -> Network:
+def _users(data: DataFolders, training: Training, inputs: dict[str, keras.KerasTensor]) -> Network:
     assert training.model
     widths = {name: target.width for name, target in data.manifest.targets.items()}
     function = data.code.load(training.model, "model")
