@@ -48,7 +48,7 @@ def orders(rows: int) -> pd.DataFrame:
 
 def texts(rows: int) -> list[str]:
     words = WORDS[rng.zipf(1.2, (rows, 24)) % len(WORDS)]
-    return [f'{" ".join(own[:12])},\n"{" ".join(own[12:])}"!' for own in words]
+    return [f'{" ".join(row[:12])},\n"{" ".join(row[12:])}"!' for row in words]
 
 
 def images(rows: int) -> list[bytes]:
@@ -73,7 +73,8 @@ def save(frame: pd.DataFrame, path: Path) -> None:
     elif path.suffix == ".tfrecord":
         storages = {"f": Storage(type="float32"), "i": Storage(type="float32"), "b": Storage(type="boolean")}
         columns = {
-            name: (from_series(own), storages.get(own.dtype.kind, Storage(type="text"))) for name, own in frame.items()
+            name: (from_series(series), storages.get(series.dtype.kind, Storage(type="text")))
+            for name, series in frame.items()
         }
         path.write_bytes(arrays.unpack(records.examples(columns).framed(np.arange(len(frame))))[0])
     elif path.suffix == ".gz":
@@ -95,7 +96,7 @@ def day_first(rows: int) -> pd.Series:
 
 
 def sets(rows: int) -> list[str]:
-    return ["|".join(own) for own in WORDS[rng.integers(0, 999, (rows, 3))]]
+    return ["|".join(tags) for tags in WORDS[rng.integers(0, 999, (rows, 3))]]
 
 
 def vectors(rows: int) -> list[str]:

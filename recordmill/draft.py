@@ -23,7 +23,7 @@ from beam_pipeline.sources.columns import ColumnSelection, descend, leaves
 from beam_pipeline.sources.listing import list_files
 from beam_pipeline.sources.options import SourceOptions
 from beam_pipeline.sources.reader import Reader, ReadLog
-from recordmill.guess import Guess, Guesser, gives_away
+from recordmill.guess import Guess, Guesser, gives_away, holds_image_bytes
 from recordmill_core import arrays, files
 from recordmill_core.errors import Error, suggest
 from recordmill_core.options import check
@@ -41,7 +41,7 @@ def _yaml(value: Any) -> str:
     if isinstance(value, str) and _BARE.fullmatch(value) and value.lower() not in _YAML_WORDS:
         return value
     quoted = json.dumps(value, ensure_ascii=False)
-    return "".join(own if own.isprintable() else f"\\U{ord(own):08x}" for own in quoted)
+    return "".join(character if character.isprintable() else f"\\U{ord(character):08x}" for character in quoted)
 
 
 def _short(options: dict[str, Any]) -> Any:
@@ -109,9 +109,8 @@ def _sample(
     for index, block in enumerate(blocks):
         for column in (name for name in block.column_names if name not in ORIGIN):
             cells = arrays.whole(block[column])
-            is_image = "bytes" in getattr(cells.type, "names", ())
-            for name in [column] if is_image else leaves(column, cells.type):
-                found[name] += [pa.nulls(len(own)) for own in blocks[len(found[name]) : index]]
+            for name in [column] if holds_image_bytes(cells.type) else leaves(column, cells.type):
+                found[name] += [pa.nulls(len(earlier)) for earlier in blocks[len(found[name]) : index]]
                 found[name].append(descend(cells, name.removeprefix(column).split(".")[1:]) or pa.nulls(len(block)))
     if not blocks:
         raise Error("the data has no rows.")
@@ -120,9 +119,9 @@ def _sample(
             raise Error(f"--label: the data has no column {label!r}. {suggest(label, sorted(found.keys() - {label}))}")
     rows = sum(map(len, blocks))
     return (
-        {name: join_samples(own) for name, own in found.items()},
+        {name: join_samples(pieces) for name, pieces in found.items()},
         rows,
-        rows - sum(own[FAULT].null_count for own in blocks),
+        rows - sum(block[FAULT].null_count for block in blocks),
     )
 
 
@@ -138,10 +137,12 @@ def draft(data: object, labels: Sequence[str], source: Mapping[str, Any]) -> Dra
             sources = [frames.spill(table.take(spread), f"{folder}/data")]
         samples, rows, faulty = _sample(options, sources, labels)
     hints = Hints([files.parent(sources[0].path), os.getcwd()], options.decimal)
-    evidence = [numerals.evidence(own[:1000])[0] for own in samples.values() if own.type == pa.string()]
-    hints = dataclasses.replace(hints, has_decimal_commas=any(own[","] > max(own["."], rows // 20) for own in evidence))
+    evidence = [numerals.evidence(sample[:1000])[0] for sample in samples.values() if sample.type == pa.string()]
+    hints = dataclasses.replace(
+        hints, has_decimal_commas=any(votes[","] > max(votes["."], rows // 20) for votes in evidence)
+    )
     targets = {name: Guesser(name, samples[name], hints).label() for name in labels}
-    columns = {name: Guesser(name, own, hints).feature() for name, own in samples.items() if name not in labels}
+    columns = {name: Guesser(name, sample, hints).feature() for name, sample in samples.items() if name not in labels}
     for label, target in targets.items():
         for name, guess in columns.items():
             is_aligned = len(samples[name]) == len(samples[label])
@@ -152,12 +153,24 @@ def draft(data: object, labels: Sequence[str], source: Mapping[str, Any]) -> Dra
     if not any(guess.use == "feature" for guess in columns.values()):
         reasons = "; ".join(f"{name!r}: {guess.why}" for name, guess in list(columns.items())[:5])
         raise Error(f"no column is fit to be a feature. {reasons}")
-    lost = faulty + sum(own.values.null_count for own in targets.values() if own.values is not None)
+    lost = faulty + sum(target.values.null_count for target in targets.values() if target.values is not None)
     allowed = min(1, round(2 * lost / rows + 0.01, 2)) if lost > 0.005 * rows else None
     given = {**source, "path": paths} if paths else dict(source)
     return Draft(given, [file.path for file in sources], rows, columns, targets, allowed)
 
 
 def infer(data: object, label: str | Sequence[str] = (), **source: Any) -> dict[str, Any]:
-    """Returns a spec, as a dict, drafted from a path or a DataFrame. Other options are those of the spec's `source`."""
+    """Drafts a spec from a sample of the data, as `recordmill init` does.
+
+    Args:
+        data: A path, a glob, a folder or a DataFrame.
+        label: The column, or columns, to predict.
+        **source: Options of the spec's `source` section, such as `delimiter`.
+
+    Returns:
+        The spec, as a dict that `prepare` takes.
+
+    Raises:
+        Error: The data cannot be read, or has no such label.
+    """
     return draft(data, [label] if isinstance(label, str) else label, source).spec()

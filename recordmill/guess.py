@@ -58,7 +58,9 @@ class Guesser:
         return Guess({}, why, "keep") if (why := self._why_an_id(guess)) else guess
 
     def label(self) -> Guess:
-        guess = next((own for own in self._guesses() if own.options["kind"] in ("boolean", "number", "set")), None)
+        guess = next(
+            (guess for guess in self._guesses() if guess.options["kind"] in ("boolean", "number", "set")), None
+        )
         if guess and guess.options["kind"] == "number" and guess.values is not None:
             distinct = np.unique(arrays.numpy(guess.values.drop_null()))
             if (
@@ -103,13 +105,9 @@ class Guesser:
         return {"missing": found} if found else {}
 
     def _image(self) -> Guess | None:
-        values = (
-            pc.struct_field(self._sample, "bytes")
-            if "bytes" in getattr(self._sample.type, "names", ())
-            else self._sample
-        )
+        values = pc.struct_field(self._sample, "bytes") if holds_image_bytes(self._sample.type) else (self._sample)
         if arrays.is_bytes(values.type) and all(
-            own.startswith(_IMAGE_STARTS) for own in values.drop_null()[:20].to_pylist()
+            blob.startswith(_IMAGE_STARTS) for blob in values.drop_null()[:20].to_pylist()
         ):
             return Guess({"kind": "image"}, "encoded images")
         if self._share(r"(?i)\.(jpe?g|png|gif|bmp|webp)$") > 0.9 and not self._share("://"):
@@ -198,8 +196,10 @@ class Guesser:
         return self._try("text", f"free text of about {words:.0f} words") if is_text else None
 
     def _category(self) -> Guess | None:
-        markers = [own for own in self._markers().get("missing", ()) if not own.isalpha()]
-        markers += [own for own in ("NA", "N/A", "n/a", "NULL", "null", "NaN") if pa.scalar(own) in self._counts.tokens]
+        markers = [marker for marker in self._markers().get("missing", ()) if not marker.isalpha()]
+        markers += [
+            marker for marker in ("NA", "N/A", "n/a", "NULL", "null", "NaN") if pa.scalar(marker) in self._counts.tokens
+        ]
         options = {"missing": markers} if markers else {}
         return self._try("category", f"{len(self._counts.tokens):,} distinct values", **options)
 
@@ -226,17 +226,22 @@ def gives_away(feature: Guess, label: Guess) -> bool:
     ):
         return False
     known = label.values.is_valid()
-    own, truth = feature.values.filter(known), label.values.filter(known)
+    given, truth = feature.values.filter(known), label.values.filter(known)
     if len(truth) < _FEWEST_ROWS:
         return False
-    if pa.types.is_floating(own.type) and pa.types.is_floating(truth.type):
-        pairs = np.stack([arrays.numpy(own), arrays.numpy(truth)])[:, arrays.mask(own.is_valid())]
+    if pa.types.is_floating(given.type) and pa.types.is_floating(truth.type):
+        pairs = np.stack([arrays.numpy(given), arrays.numpy(truth)])[:, arrays.mask(given.is_valid())]
         if pairs.shape[1] >= _FEWEST_ROWS and pairs.std(1).all() and abs(np.corrcoef(pairs)[0, 1]) > 0.9999:
             return True
     groups, classes = (
-        arrays.numpy(values.dictionary_encode("encode").indices).astype(np.int64) for values in (own, truth)
+        arrays.numpy(values.dictionary_encode("encode").indices).astype(np.int64) for values in (given, truth)
     )
     distinct = len(np.unique(groups))
     return bool(
         classes.any() and distinct <= len(groups) / 10 and len(np.unique(groups * len(groups) + classes)) == distinct
     )
+
+
+def holds_image_bytes(cell_type: pa.DataType) -> bool:
+    """Tells whether cells are structs with `bytes`, as Hugging Face writes images."""
+    return pa.types.is_struct(cell_type) and "bytes" in cell_type.names

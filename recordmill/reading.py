@@ -12,15 +12,26 @@ from recordmill_core.folder.manifest import Manifest
 
 
 def read(out: files.PathLike, split: str = "train") -> pd.DataFrame:
-    """Returns a split's rows as they are stored, before the graph. A missing value is null."""
+    """Reads a split's rows as they are stored, before the graph.
+
+    Args:
+        out: A data folder.
+        split: The split to read. All of it is held in memory.
+
+    Returns:
+        A DataFrame with the stored features, labels and kept columns. A missing value is null.
+
+    Raises:
+        Error: The folder is damaged, or has no such split.
+    """
     folder = files.resolve(out)
     manifest = Manifest.read(folder)
     paths = manifest.check_files(folder, manifest.split(split).files)
     with concurrent.futures.ThreadPoolExecutor(pa.cpu_count()) as pool:
         tables = [
             table
-            for own in pool.map(lambda path: list(stored.tables([path], manifest.columns)), paths)
-            for table in own
+            for blocks in pool.map(lambda path: list(stored.tables([path], manifest.columns)), paths)
+            for table in blocks
         ]
     table = pa.concat_tables(tables or [stored.no_rows(manifest.columns)])
     return to_frame(dict(zip(table.column_names, table.columns, strict=True)))

@@ -47,13 +47,13 @@ def _show_data(folder: str, split: str, count: int) -> None:
     paths = manifest.check_files(folder, manifest.split(split).files)
     console.echo(f"Data set {folder}")
     echo_rows(manifest)
-    kinds = {name: own["kind"] for name, own in manifest.spec["features"].items()}
+    kinds = {name: options["kind"] for name, options in manifest.spec["features"].items()}
     features = [name for name, tensor in manifest.tensors.items() if tensor.feature == name and tensor.role != "label"]
     console.echo()
     rows = [(name, kinds.get(name, "transform"), _described(manifest.tensors[name])) for name in features[:_FIELDS]]
     rows += [
-        (name, f"{own.task} label", listed(own.classes, 6) or f"mean {own.mean:.4g}")
-        for name, own in manifest.targets.items()
+        (name, f"{target.task} label", listed(target.classes, 6) or f"mean {target.mean:.4g}")
+        for name, target in manifest.targets.items()
     ]
     console.echo_table(["name", "kind", "after the graph"], rows)
     if len(features) > _FIELDS:
@@ -83,7 +83,9 @@ def _show_rows(folder: str, manifest: Manifest, split: str, before: list[dict[st
     for index, row in enumerate(before):
         console.echo()
         lines = [
-            (own.source, _cut(row[name]), "") for name, own in manifest.columns.items() if own.kept and not own.fields
+            (column.source, _cut(row[name]), "")
+            for name, column in manifest.columns.items()
+            if column.kept and not column.fields
         ]
         for name in names:
             after = _after((features | labels)[name][index], manifest.tensors[name], tokens.get(name))
@@ -107,9 +109,9 @@ def _after(value: np.ndarray, tensor: Tensor, tokens: pa.Array | None) -> str:
         )
     if tensor.role == "label":
         ids = np.flatnonzero(value) if np.ndim(value) else [value]
-        return _cut(" ".join(f"{own}={tokens[int(own)].as_py()}" for own in ids))
+        return _cut(" ".join(f"{number}={tokens[int(number)].as_py()}" for number in ids))
     ids = value[value != MISSING_ID] if np.ndim(value) else [value]
-    return _cut(" ".join(f"{own}={_token(int(own), tokens)}" for own in ids[:_ITEMS]))
+    return _cut(" ".join(f"{number}={_token(int(number), tokens)}" for number in ids[:_ITEMS]))
 
 
 def _token(id: int, tokens: pa.Array) -> str:
@@ -121,9 +123,9 @@ def _token(id: int, tokens: pa.Array) -> str:
 def request_for(signature: dict[str, Any]) -> dict[str, Any]:
     """Returns the body of a TensorFlow Serving request, with one row."""
     row = {}
-    for name, own in signature["inputs"].items():
-        row[name] = _EXAMPLES[own["type"]]
-        for size in reversed(own["shape"][1:]):
+    for name, entry in signature["inputs"].items():
+        row[name] = _EXAMPLES[entry["type"]]
+        for size in reversed(entry["shape"][1:]):
             row[name] = [row[name]] * (size or 1)
     return {"instances": [row]}
 
@@ -135,9 +137,9 @@ def _show_model(folder: str) -> None:
     echo_metrics(metrics)
     console.echo()
     rows = [
-        (side[:-1], name, f"{own['dtype']}{own['shape']}")
+        (side[:-1], name, f"{entry['dtype']}{entry['shape']}")
         for side in ("inputs", "outputs")
-        for name, own in signature[side].items()
+        for name, entry in signature[side].items()
     ]
     console.echo_table(["serving_default", "name", "tensor"], rows)
     console.echo(f"\nWith {files.join(folder, SAVED_MODEL)} as a version of TensorFlow Serving's model `model`:")

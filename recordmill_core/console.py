@@ -10,6 +10,9 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NoReturn
 
 import click
+import rich.console
+import rich.table
+import rich.text
 
 from recordmill_core import progress
 from recordmill_core.errors import Error
@@ -28,11 +31,18 @@ def echo(text: object = "") -> None:
 
 
 def echo_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    lines = [[printable(cell).replace("\n", "\\n") for cell in row] for row in [header, *rows]]
-    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
-    for index, line in enumerate(lines):
-        text = "  ".join(cell.ljust(width) for cell, width in zip(line, widths, strict=True))
-        click.secho(f"  {text}".rstrip(), bold=not index)
+    """Prints aligned columns. Cells are plain text, never markup, and no line is cut or wrapped."""
+
+    def plain(cell: object) -> rich.text.Text:
+        return rich.text.Text(printable(cell).replace("\n", "\\n"))
+
+    table = rich.table.Table(*(rich.table.Column(plain(name)) for name in header), box=None, padding=(0, 0, 0, 2))
+    for row in rows:
+        table.add_row(*map(plain, row))
+    console = rich.console.Console(width=sys.maxsize)
+    with console.capture() as captured:
+        console.print(table)
+    click.echo(re.sub(r" +$", "", captured.get(), flags=re.MULTILINE), nl=False)
 
 
 def _set_verbose(context: click.Context, option: click.Parameter, is_verbose: bool) -> None:

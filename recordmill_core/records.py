@@ -2,6 +2,16 @@
 
 Every record is a row of pieces: the frame's head, a header and a payload for each column, and the frame's checksum.
 A header depends only on its column and its payload's length, so few exist. One `take` lays all the pieces out.
+
+For a text column `city` that holds "Oslo", null and "Rome", the pieces and the records are:
+
+    0  (empty)                 3  (empty payload)        6  head of a record that holds nothing
+    1  room for the checksum   4  "Rome"                 7  head of a record that holds that header and 4 bytes
+    2  "Oslo"                  5  header: `city`, 4 bytes
+
+    record 0 = 7 5 2 1         record 1 = 6 0 0 1        record 2 = 7 5 4 1
+
+Python runs once for each distinct length, not for each row. Only the checksums are then computed row by row.
 """
 
 import functools

@@ -65,7 +65,8 @@ def every_kind_frame(count):
             "is_big": x > 0,
             "price": 1000 + 100 * x,
             "marks": [
-                ["up"] * int(own > 0) + ["red"] * int(colour == "red") for own, colour in zip(x, colours, strict=True)
+                ["up"] * int(value > 0) + ["red"] * int(colour == "red")
+                for value, colour in zip(x, colours, strict=True)
             ],
         }
     )

@@ -18,7 +18,7 @@ from beam_pipeline.sources.listing import list_files
 from beam_pipeline.sources.options import SourceOptions
 from beam_pipeline.sources.reader import Reader, ReadLog
 from recordmill_core.folder import graph
-from trainer.input.folders import Data
+from trainer.input.folders import DataFolders
 from trainer.input.records import Selection, read_records
 
 SPEC = {"features": {"x": "number"}, "labels": {"y": "category"}}
@@ -138,7 +138,7 @@ def test_rows_of_one_group_are_never_parted(tmp_path, grouping):
     assert len(recordmill.prepare(spec, tmp_path / "data", materialize=True).splits["train"].points) > 1
     train, test = (set(recordmill.read(tmp_path / "data", split).id) for split in ("train", "test"))
     assert not train & test
-    data = Data(tmp_path / "data")
+    data = DataFolders(tmp_path / "data")
     for materialized in (False, True):
         held_out, rest = (
             ids_between(data, *ends, materialized) for ends in [(0, data.point_after(0.1)), (data.point_after(0.1), 1)]
@@ -157,5 +157,5 @@ def test_few_groups_still_train(tmp_path, keys, splits):
 def test_a_validation_split_under_another_name_decides_when_to_stop(tmp_path):
     frame = pd.DataFrame({"x": range(200), "y": "a"})
     recordmill.prepare(SPEC | {"split": {"train": 0.6, "test": 0.2, "dev": 0.2}}, tmp_path / "data", frame)
-    assert Data(tmp_path / "data").eval_split == "dev"
+    assert DataFolders(tmp_path / "data").eval_split == "dev"
     assert list(recordmill.train(tmp_path / "data", tmp_path / "model", max_steps=5)) == ["dev", "test"]

@@ -117,8 +117,8 @@ def test_the_templates_metadata_matches_the_launcher():
 
     metadata = TemplateMetadata.from_json((TEMPLATES / "dataflow" / "metadata.json").read_text())
     options = runpy.run_path(str(TEMPLATES / "dataflow" / "launch.py"))["launch"].params[:-1]
-    assert {f"--{own.name}": not own.is_optional for own in metadata.parameters} == {
-        own.opts[0]: own.required for own in options
+    assert {f"--{parameter.name}": not parameter.is_optional for parameter in metadata.parameters} == {
+        option.opts[0]: option.required for option in options
     }
     beam = next(line for line in (ROOT / "constraints.txt").read_text().split() if line.startswith("apache-beam=="))
     assert f"_sdk:{beam.partition('==')[2]}\n" in (TEMPLATES / "dataflow" / "Dockerfile").read_text()

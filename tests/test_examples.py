@@ -53,7 +53,7 @@ def test_blood_cells(tmp_path):
         "labels": {name: "set"},
     }
     classes = recordmill.prepare(spec | ALL_TRAIN, tmp_path).targets[name].classes
-    expected = [[own in objects for own in classes] for objects in recordmill.read(tmp_path, "train")[name]]
+    expected = [[wanted in objects for wanted in classes] for objects in recordmill.read(tmp_path, "train")[name]]
     assert (len(expected), len(classes), tensors(tmp_path)[name].tolist()) == (64, 3, expected)
 
 

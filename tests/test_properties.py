@@ -64,11 +64,11 @@ def test_encoder_agrees_with_protobuf_and_tensorflow(data):
             row.update({} if cell is None else {name: (f"{storage.wire}_list", shown(cell))})
     with tempfile.NamedTemporaryFile() as file:
         Path(file.name).write_bytes(arrays.unpack(records.examples(columns).framed(np.array(order)))[0].tobytes())
-        examples = [tf.train.Example.FromString(own) for own in tf.compat.v1.io.tf_record_iterator(file.name)]
+        examples = [tf.train.Example.FromString(record) for record in tf.compat.v1.io.tf_record_iterator(file.name)]
     found = [
         {
-            name: (kind := own.WhichOneof("kind"), list(getattr(own, kind).value))
-            for name, own in example.features.feature.items()
+            name: (kind := feature.WhichOneof("kind"), list(getattr(feature, kind).value))
+            for name, feature in example.features.feature.items()
         }
         for example in examples
     ]
@@ -147,7 +147,9 @@ def test_bucketed_counting_gives_the_commonest_tokens(tasks, most, least, bucket
                 total = counting.merged(total, share, most)
     counts = collections.Counter(token for tokens in tasks for token in tokens)
     expected = sorted(
-        (token for token in counts if counts[token] >= least), key=lambda own: (counts[own], own.encode()), reverse=True
+        (token for token in counts if counts[token] >= least),
+        key=lambda token: (counts[token], token.encode()),
+        reverse=True,
     )
     assert counting.ordered(total, most).tokens.to_pylist() == expected[:most]
     assert total.distinct == len(counts)

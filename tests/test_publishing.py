@@ -189,7 +189,7 @@ def living(session):
 def listening(session):
     """Returns the addresses, in the kernel's hexadecimal, on which a session's processes accept connections."""
     sockets = set()
-    for descriptor in (own for process in living(session) for own in (process / "fd").iterdir()):
+    for descriptor in (link for process in living(session) for link in (process / "fd").iterdir()):
         with contextlib.suppress(OSError):
             sockets.add(os.readlink(descriptor))
     rows = [line.split() for table in Path("/proc/net").glob("tcp*") for line in table.read_text().splitlines()[1:]]

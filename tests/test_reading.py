@@ -290,7 +290,7 @@ def test_taxi_in_three_formats():
     assert parquet.fare.sum() == pytest.approx(pd.read_parquet(DATA / "taxi" / "taxi.parquet").fare.sum())
     raw = tf.data.TFRecordDataset(sorted(map(str, (DATA / "taxi").glob("*.gz"))), "GZIP").as_numpy_iterator()
     companies = [tf.train.Example.FromString(record).features.feature["company"].bytes_list.value for record in raw]
-    assert records.company.fillna("").tolist() == [b"".join(own).decode() for own in companies]
+    assert records.company.fillna("").tolist() == [b"".join(pieces).decode() for pieces in companies]
 
 
 @needs_data

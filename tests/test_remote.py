@@ -37,7 +37,7 @@ class Bucket:
         if isinstance(path, fs.FileSelector):
             paths = self.objects(path.base_dir)
             if not path.recursive:
-                paths = {f"{path.base_dir}/{files.relative(own, path.base_dir).split('/')[0]}" for own in paths}
+                paths = {f"{path.base_dir}/{files.relative(inner, path.base_dir).split('/')[0]}" for inner in paths}
             return list(map(self.get_file_info, paths))
         if gfile.exists(path) and not gfile.isdir(path):
             return fs.FileInfo(path, fs.FileType.File, size=gfile.stat(path).length)

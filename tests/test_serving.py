@@ -20,7 +20,7 @@ import json, sys
 sys.modules.update(dict.fromkeys("recordmill_core beam_pipeline trainer apache_beam tensorflow_transform".split()))
 import tensorflow as tf
 serve = tf.saved_model.load(sys.argv[1]).signatures["serving_default"]
-outputs = serve(**{name: tf.constant(own) for name, own in json.loads(sys.argv[2]).items()})
+outputs = serve(**{name: tf.constant(values) for name, values in json.loads(sys.argv[2]).items()})
 print(json.dumps(outputs["z_score"].numpy().tolist()))
 """
 TOKENS = ["a", "a\nb", "a\r", "a\0"]
@@ -61,7 +61,7 @@ def test_t4_tensorflow_alone_gives_the_same_predictions(awkward):
     rows = frame[:5].assign(Token=[*TOKENS, "unseen"])
     inputs = json.loads((model / "signature.json").read_text())["inputs"]
     assert {"unit_price", "2020", "e-mail", "Token", "c0", "class_"} < inputs.keys()
-    request = json.dumps({name: rows[own["column"]].tolist() for name, own in inputs.items()})
+    request = json.dumps({name: rows[entry["column"]].tolist() for name, entry in inputs.items()})
     served = subprocess.run(
         [sys.executable, "-c", ALONE, model / "saved_model", request], capture_output=True, check=True
     )
@@ -78,7 +78,7 @@ def test_the_model_learns_every_kind_of_label(model):
 
 def raw_inputs(rows):
     def padded(lists, filler, dtype):
-        return tf.ragged.constant([[] if own is None else list(own) for own in lists], dtype).to_tensor(filler)
+        return tf.ragged.constant([[] if items is None else list(items) for items in lists], dtype).to_tensor(filler)
 
     return {
         **{name: tf.constant(rows[name].fillna("").tolist()) for name in ("id", "colour", "note", "photo")},
@@ -101,7 +101,7 @@ def test_both_signatures_keras_and_predict_agree(model, prepared, table):
         assert served.keys() == set(predicted) - {"error"}
         for name in ("price", "zone_score", "is_big_score", "marks_score"):
             np.testing.assert_allclose(served[name], np.stack(predicted[name]), rtol=1e-5, atol=1e-5)
-        assert [[own.decode() for own in row if own] for row in served["marks"].numpy()] == list(
+        assert [[mark.decode() for mark in row if mark] for row in served["marks"].numpy()] == list(
             map(list, predicted.marks)
         )
     features, _ = next(iter(recordmill.load(prepared, "train", 1000, shuffle=False)))
@@ -120,7 +120,7 @@ def test_both_signatures_take_an_empty_batch(model, table):
 
 
 def test_the_export_holds_no_optimizer_state(model):
-    weights = sum(own.nbytes for own in keras.saving.load_model(model / "model.keras").get_weights())
+    weights = sum(weight.nbytes for weight in keras.saving.load_model(model / "model.keras").get_weights())
     assert sum(path.stat().st_size for path in (model / "saved_model" / "variables").iterdir()) < 1.1 * weights
 
 
@@ -139,11 +139,11 @@ def test_the_request_that_show_prints_works(model):
     specs = serve.structured_input_signature[1]
     outputs = serve(
         **{
-            name: tf.constant([own["b64"] if isinstance(own, dict) else own], specs[name].dtype)
-            for name, own in row.items()
+            name: tf.constant([value["b64"] if isinstance(value, dict) else value], specs[name].dtype)
+            for name, value in row.items()
         }
     )
-    assert {own.shape[0] for own in outputs.values()} == {1}
+    assert {output.shape[0] for output in outputs.values()} == {1}
 
 
 @pytest.fixture

@@ -46,12 +46,12 @@ def example(row):
     features = {}
     for name, value in row.items():
         if items := [
-            own.encode() if isinstance(own, str) else own
-            for own in (value if isinstance(value, list) else [value])
-            if own is not None
+            item.encode() if isinstance(item, str) else item
+            for item in (value if isinstance(value, list) else [value])
+            if item is not None
         ]:
             kind = {bytes: "bytes_list", float: "float_list"}.get(type(items[0]), "int64_list")
-            features[name] = {kind: {"value": [int(own) if isinstance(own, bool) else own for own in items]}}
+            features[name] = {kind: {"value": [int(item) if isinstance(item, bool) else item for item in items]}}
     return tf.train.Example(features={"feature": features}).SerializeToString()
 
 
@@ -80,7 +80,8 @@ def data_as(source, folder):
 def everything(out):
     manifest = manifest_of(out)
     records = {
-        split: b"".join((out / path).read_bytes() for path in own["files"]) for split, own in manifest["splits"].items()
+        split: b"".join((out / path).read_bytes() for path in entry["files"])
+        for split, entry in manifest["splits"].items()
     }
     return records, {name: (out / path).read_bytes() for name, path in manifest["vocabularies"].items()}, tensors(out)
 

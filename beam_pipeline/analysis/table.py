@@ -59,7 +59,10 @@ def write_asset(slots: Sequence[Slot], folder: str) -> None:
 
 
 class Table(tf.saved_model.experimental.TrackableResource):
-    """Unlike TensorFlow's own tables, it is filled only when a saved graph is loaded, not each time one is traced."""
+    """Unlike TensorFlow's own tables, it is filled only when a saved graph is loaded, not each time one is traced.
+
+    The underscored methods are how TensorFlow has a resource subclassed. Every test that loads a graph needs them.
+    """
 
     def __init__(self, folder: str) -> None:
         super().__init__()

@@ -60,7 +60,7 @@ class WithClasses(Kind):
             return tokens
         count = len(self.vocabulary)
         found = pc.index_in(spelling.spell(tokens), pa.array(range(count)).cast(pa.string()))
-        faults.add(present & arrays.mask(found.is_null()), f"it is not a position from 0 to {count - 1}")
+        faults.add(present & arrays.nulls(found), f"it is not a position from 0 to {count - 1}")
         return pa.array(self.vocabulary).take(found)
 
     def measure(self, values: pa.ChunkedArray) -> Measure:

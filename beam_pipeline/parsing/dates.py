@@ -73,7 +73,7 @@ def parse(text: pa.Array, order: str | None, timezone: str) -> pa.Array:
 
 def _fill(instants: pa.Array, text: pa.Array, shape: str, formats: Iterable[str], timezone: str) -> pa.Array:
     """Reads the texts of a shape that are still unread, with each format in turn."""
-    unread = arrays.mask(instants.is_null())
+    unread = arrays.nulls(instants)
     unread[np.flatnonzero(unread)] = arrays.mask(pc.match_substring_regex(text.filter(unread), shape))
     formats = list(formats)
     # A format that fits some of the first texts probably fits most, so those go first.
@@ -85,5 +85,5 @@ def _fill(instants: pa.Array, text: pa.Array, shape: str, formats: Iterable[str]
             if probes and by_format(left[:probes], format, timezone).null_count == len(left[:probes]):
                 continue
             instants = pc.replace_with_mask(instants, pa.array(unread), by_format(left, format, timezone))
-            unread &= arrays.mask(instants.is_null())
+            unread &= arrays.nulls(instants)
     return instants

@@ -21,7 +21,7 @@ def _as_json(values: pa.Array) -> pa.Array:
     """Returns each value as JSON text, and null for a null."""
     if arrays.is_list(values.type):
         items, lengths = arrays.unnest(values)
-        inner = pc.binary_join(arrays.nest(_as_json(items), lengths, arrays.mask(values.is_null())), ", ")
+        inner = pc.binary_join(arrays.nest(_as_json(items), lengths, arrays.nulls(values)), ", ")
         return pc.binary_join_element_wise("[", inner, "]", "")
     if pa.types.is_floating(values.type):
         values = arrays.blank(values, ~arrays.mask(pc.is_finite(values)))

@@ -49,7 +49,7 @@ def _typed(lists: pa.Array, storage: Storage) -> pa.Array:
     values = cells.single(lists, cells.Faults())
     if storage.type == "float64":
         numbers = np.frombuffer(arrays.unpack(values.fill_null(bytes(8)))[0].tobytes(), "<f8")
-        return pa.array(numbers, mask=arrays.mask(values.is_null()))
+        return pa.array(numbers, mask=arrays.nulls(values))
     return values.cast(_TYPES.get(storage.type, dates.INSTANT))
 
 

@@ -3,7 +3,7 @@
 import collections
 import functools
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from dataclasses import dataclass
 
 import pyarrow as pa
@@ -51,11 +51,11 @@ class ColumnSelection:
             name, matches = error.args
             raise Error(f"{file} has several columns that could be {name!r}: {listed(matches)}. Rename one.") from None
 
-    def to_read(self, names: Sequence[str], file: object) -> list[str]:
-        """Returns which of a file's own columns are needed."""
+    def to_read(self, names: Sequence[str], file: object, from_path: Container[str] = ()) -> list[str]:
+        """Returns which of a file's columns are needed. `from_path` names those that its folders give."""
         paths = self.find(names, file)
         for name in self.names:
-            if name not in paths and name not in self.optional and name not in getattr(file, "values", ()):
+            if name not in paths and name not in self.optional and name not in from_path:
                 raise NoColumn(file, name, [name for name in names if name])
         return list(dict.fromkeys(path[0] for path in paths.values()))
 
@@ -92,7 +92,7 @@ def descend(cells: pa.Array, steps: Sequence[str]) -> pa.Array | None:
     if arrays.is_list(cells.type):
         items, lengths = arrays.unnest(cells)
         found = descend(items, steps)
-        return None if found is None else arrays.nest(found, lengths, arrays.mask(cells.is_null()))
+        return None if found is None else arrays.nest(found, lengths, arrays.nulls(cells))
     if pa.types.is_struct(cells.type):
         fields = {fold(name): name for name in cells.type.names} | {name: name for name in cells.type.names}
         for cut in range(len(steps), 0, -1):

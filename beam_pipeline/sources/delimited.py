@@ -39,7 +39,7 @@ class Delimited(TextSource):
                 raise Error(f"{part.file}, line {line}: a quote opens here and is not closed properly. {QUOTE_ADVICE}")
             dropped[row] = True
         reasons = {row: None if blank[row] else _MISQUOTED for row in np.flatnonzero(dropped & ~skipped).tolist()}
-        names = self.selection.to_read(dialect.names, part.file)
+        names = self.selection.to_read(dialect.names, part.file, part.file.values)
         cells, widths = _cells(rows.cleaned(dropped), dialect, names)
         parsed, places = np.flatnonzero(~dropped), np.cumsum(~skipped) - 1
         for index, width in widths.items():

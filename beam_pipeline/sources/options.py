@@ -67,7 +67,7 @@ class SourceOptions(Options):
 
     @property
     def patterns(self) -> list[str]:
-        return [path for own in self.path.values() for path in own] if isinstance(self.path, dict) else self.path
+        return [path for paths in self.path.values() for path in paths] if isinstance(self.path, dict) else self.path
 
     def values_in(self, path: str) -> dict[str, str] | None:
         """Returns the columns that `path_columns` finds at the end of a path, or None where it does not match."""

@@ -41,7 +41,7 @@ class Parquet(Source):
 
     def _paths(self, schema: pa.Schema, file: File) -> list[str]:
         """Returns the dotted paths of what is needed: whole columns, or fields inside them."""
-        self.selection.to_read(schema.names, file)
+        self.selection.to_read(schema.names, file, file.values)
         paths = set()
         for column, *steps in self.selection.find(schema.names, file).values():
             path, kind = [column], schema.field(column).type

@@ -112,10 +112,12 @@ class Reader:
             log.spans.append(Span(str(file), part.first_row, part.start, end_row, part.end, part.end == file.size))
 
     def _pick(self, table: pa.Table, file: File, source: Source, log: ReadLog) -> pa.Table:
-        own = {name: cells for name, cells in zip(table.schema.names, table.columns, strict=True) if name not in ORIGIN}
+        in_file = {
+            name: cells for name, cells in zip(table.schema.names, table.columns, strict=True) if name not in ORIGIN
+        }
         columns = {}
-        for name, (column, *steps) in self.selection.find(list(own), file).items():
-            if (cells := descend(arrays.whole(own[column]), steps)) is not None:
+        for name, (column, *steps) in self.selection.find(list(in_file), file).items():
+            if (cells := descend(arrays.whole(in_file[column]), steps)) is not None:
                 columns[name] = cells
         for name, value in file.values.items():
             if name not in columns and (self.selection.others or name in self.selection.names):
@@ -123,7 +125,7 @@ class Reader:
         log.found.update(columns)
         for name in self.selection.names:
             if name not in columns:
-                offered = [leaf for column, cells in own.items() for leaf in leaves(column, cells.type)]
+                offered = [leaf for column, cells in in_file.items() for leaf in leaves(column, cells.type)]
                 if source.has_schema and name not in self.selection.optional:
                     raise NoColumn(file, name, offered)
                 log.offered.update(offered)

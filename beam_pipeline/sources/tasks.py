@@ -80,7 +80,7 @@ def limited(sources: Sequence[File], limit: int) -> list[Task]:
     for file in sources:
         groups.setdefault(file.split, []).append(file)
     total = max(1, sum(file.size for file in sources))
-    shares = {split: max(1, limit * sum(file.size for file in own) // total) for split, own in groups.items()}
+    shares = {split: max(1, limit * sum(file.size for file in group) // total) for split, group in groups.items()}
     main = "train" if "train" in shares else None
     shares[main] = max(1, shares[main] + limit - sum(shares.values()))
-    return [Task(tuple(map(Part, own)), shares[split]) for split, own in groups.items()]
+    return [Task(tuple(map(Part, group)), shares[split]) for split, group in groups.items()]

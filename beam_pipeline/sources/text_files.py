@@ -1,4 +1,16 @@
-"""What CSV and JSON Lines share: cutting a text file into parts of whole rows, and reading them in chunks."""
+"""What CSV and JSON Lines share: cutting a text file into parts of whole rows, and reading them in chunks.
+
+A line break may lie inside quotes, so a worker that starts in the middle of a file cannot tell where a row begins.
+The survey settles that in parallel. The file is cut at line ends into stretches, and each is scanned twice: as if it
+started outside quotes, and as if inside. Take this file, in two stretches:
+
+    stretch 1    1,"a        if outside: one row starts, and it ends inside quotes
+    stretch 2    b"          if outside: rows start at `b"` and at `2,c`
+                 2,c         if inside:  a row starts at `2,c`
+
+The first stretch is known to start outside. It ends inside, which picks the second one's reading, and so on down the
+file. Each part then begins at a true row, and knows its row and line numbers.
+"""
 
 import abc
 import codecs

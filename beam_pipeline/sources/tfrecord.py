@@ -98,7 +98,7 @@ def _decode(payloads: list[bytes], row: int) -> Iterator[pa.Table]:
     # A list keeps its prefix only where the context has a feature of the same name.
     context = set(table.column_names)
     names = [
-        own[1:] if (bare := own.removeprefix(f"{_FEATURE_LISTS}.")) != own and bare in context else bare
-        for own in table.column_names
+        column[1:] if (bare := column.removeprefix(f"{_FEATURE_LISTS}.")) != column and bare in context else bare
+        for column in table.column_names
     ]
     yield block(table.rename_columns(names), row, len(payloads))

@@ -58,17 +58,17 @@ class _Builder:
 
     def _mapping(self, node: yaml.MappingNode, depth: int) -> dict[str, Any]:
         merged: dict[str, Any] = {}
-        own: dict[str, Any] = {}
+        written: dict[str, Any] = {}
         for key, item in node.value:
             where = f"{self.path}, line {key.start_mark.line + 1}"
             if not isinstance(key, yaml.ScalarNode):
                 raise Error(f"{where}: a key must be a name. Put it in quotes.")
-            if key.value in own:
+            if key.value in written:
                 raise Error(f"{where}: the key {key.value!r} is given twice.")
             is_null = isinstance(item, yaml.ScalarNode) and not item.style and item.value in _NULLS
             value = None if is_null else self.value(item, depth + 1)
             if key.value == "<<" and isinstance(value, dict):
                 merged |= value
             else:
-                own[key.value] = value
-        return merged | own
+                written[key.value] = value
+        return merged | written
