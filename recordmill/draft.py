@@ -50,6 +50,8 @@ def _short(options: dict[str, Any]) -> Any:
 
 @dataclass(frozen=True)
 class Draft:
+    """A spec that was guessed from a sample, with the reason for each guess."""
+
     source: dict[str, Any]
     paths: list[str]
     rows: int
@@ -126,6 +128,7 @@ def _sample(
 
 
 def draft(data: object, labels: Sequence[str], source: Mapping[str, Any]) -> Draft:
+    """Samples the data, and guesses each column's kind."""
     paths = paths_in(data)
     options = check(SourceOptions, {**source, "path": paths}, "source")
     with tempfile.TemporaryDirectory() as folder:

@@ -31,6 +31,8 @@ _FEWEST_ROWS, _CLASSES = 20, 20
 
 @dataclass
 class Guess:
+    """What a column seems to be, and why."""
+
     options: dict[str, Any]
     why: str
     use: Literal["feature", "keep", "drop"] = "feature"
@@ -39,6 +41,8 @@ class Guess:
 
 
 class Guesser:
+    """Tries the kinds on one column's sample."""
+
     def __init__(self, name: str, sample: pa.Array, hints: Hints) -> None:
         self._name, self._hints, faults = name, hints, Faults()
         single = cells.single(sample, faults)

@@ -30,6 +30,7 @@ _EXAMPLES = {
 
 
 def show(given: str, split: str, count: int) -> None:
+    """Prints what a data folder or a model folder holds."""
     folder = files.resolve(given)
     if inner := [
         name for name in (f"data/{Manifest.FILE}", f"model/{ModelCard.FILE}") if files.is_file(files.join(folder, name))

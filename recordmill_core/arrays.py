@@ -13,6 +13,7 @@ def whole(values: pa.Array | pa.ChunkedArray) -> pa.Array:
 
 
 def numpy(values: pa.Array | pa.ChunkedArray) -> np.ndarray:
+    """Returns Arrow values as NumPy's, copying only if it must."""
     return np.asarray(values.to_numpy(zero_copy_only=False))
 
 
@@ -74,14 +75,17 @@ def run_sums(values: np.ndarray, lengths: np.ndarray) -> np.ndarray:
 
 
 def is_list(kind: pa.DataType) -> bool:
+    """Tells whether an Arrow type is a list, of any offset width or a fixed size."""
     return isinstance(kind, pa.ListType | pa.LargeListType | pa.FixedSizeListType)
 
 
 def is_text(kind: pa.DataType) -> bool:
+    """Tells whether an Arrow type is a string, in any layout."""
     return kind in (pa.string(), pa.large_string(), pa.string_view())
 
 
 def is_bytes(kind: pa.DataType) -> bool:
+    """Tells whether an Arrow type is binary, in any layout."""
     return kind in (pa.binary(), pa.large_binary(), pa.binary_view()) or bool(pa.types.is_fixed_size_binary(kind))
 
 

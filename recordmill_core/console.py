@@ -27,6 +27,7 @@ def printable(text: object) -> str:
 
 
 def echo(text: object = "") -> None:
+    """Prints text with its control characters escaped."""
     click.echo(printable(text))
 
 

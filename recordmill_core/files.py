@@ -39,10 +39,12 @@ def resolve(path: PathLike, base: str = "") -> str:
 
 
 def is_local(path: str) -> bool:
+    """Tells a path on this machine from a URI."""
     return not _URI.fullmatch(path)
 
 
 def relative(path: str, folder: str) -> str:
+    """Returns a path without the folder that it lies in."""
     return path.removeprefix(folder.rstrip("/") + "/")
 
 
@@ -72,10 +74,12 @@ def size(path: str) -> int | None:
 
 
 def is_file(path: str) -> bool:
+    """Tells whether a file, and not a folder, is at the path."""
     return size(path) is not None
 
 
 def is_folder(path: str) -> bool:
+    """Tells whether a folder is at the path."""
     return bool(_info(path).type == fs.FileType.Directory)
 
 
@@ -150,11 +154,13 @@ def _local_stamps(inner: str, real_folders: tuple[str, ...]) -> Iterator[tuple[s
 
 
 def open_input(path: str) -> pa.NativeFile:
+    """Opens a file for random access, without decompressing it."""
     system, inner = _locate(path)
     return system.open_input_file(inner)
 
 
 def read(path: str) -> bytes:
+    """Returns all of a file's bytes."""
     with open_input(path) as file:
         return bytes(file.read())
 
@@ -179,6 +185,7 @@ def read_text(path: str) -> str:
 
 
 def make_folder(path: str) -> None:
+    """Makes a folder and its parents, unless they are there."""
     if is_local(path):  # Object stores have no folders to make.
         os.makedirs(path, exist_ok=True)
 
@@ -205,34 +212,40 @@ def create_in(folder: str, final_name: Callable[[], str]) -> Iterator[pa.NativeF
 
 
 def write(path: str, data: bytes | str | pa.Buffer) -> None:
+    """Writes a whole file. Text is written as UTF-8."""
     with create(path) as file:
         file.write(data.encode() if isinstance(data, str) else data)
 
 
 def copy(source: str, target: str) -> None:
+    """Copies a file, also from one file system to another."""
     with open_input(source) as reader, create(target) as writer:
         while data := reader.read_buffer(_COPY_BYTES):
             writer.write(data)
 
 
 def copy_tree(source: str, target: str) -> None:
+    """Copies every file under a folder."""
     for path in walk(source):
         copy(join(source, path), join(target, path))
 
 
 def move(source: str, target: str) -> None:
+    """Moves a file within one file system, and makes the target's folder."""
     make_folder(parent(target))
     system, inner = _locate(source)
     system.move(inner, _locate(target)[1])
 
 
 def delete(path: str) -> None:
+    """Deletes a file, if it is there."""
     system, inner = _locate(path)
     with contextlib.suppress(FileNotFoundError):
         system.delete_file(inner)
 
 
 def delete_tree(folder: str) -> None:
+    """Deletes a folder and all that it holds, if it is there."""
     if is_folder(folder):
         system, inner = _locate(folder)
         system.delete_dir(inner)

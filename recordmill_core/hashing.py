@@ -25,6 +25,7 @@ def _words(data: np.ndarray, starts: np.ndarray, lengths: np.ndarray) -> np.ndar
 
 
 def first_words(strings: pa.Array) -> np.ndarray:
+    """Returns the first eight bytes of each string, as an integer."""
     data, offsets = arrays.unpack(strings)
     return _words(data, offsets[:-1], np.diff(offsets))
 

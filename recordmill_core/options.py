@@ -39,6 +39,7 @@ def _function(value: object) -> object:
 
 
 def one_or_more(item: dict[str, Any]) -> WithJsonSchema:
+    """Returns the JSON schema of an option that takes an item or a list of them."""
     return WithJsonSchema({"anyOf": [item, {"type": "array", "items": item}]})
 
 

@@ -75,6 +75,7 @@ def _hushed() -> Iterator[None]:
 
 
 def import_tensorflow() -> None:
+    """Imports TensorFlow without its chatter."""
     with PROCESS_LOCK:
         if "tensorflow" not in sys.modules:
             with _hushed():

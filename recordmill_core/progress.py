@@ -19,6 +19,8 @@ _lock = threading.Lock()
 
 @dataclass
 class Meter:
+    """How far a job has come."""
+
     title: str
     total: float
     """How much work there is, in any unit; 0 where that is unknown."""
@@ -65,16 +67,19 @@ def advance(job: str, rows: int = 0, work: float = 0) -> None:
 
 
 def is_verbose() -> bool:
+    """Tells whether the libraries' logs were asked for."""
     return logging.getLogger().isEnabledFor(logging.INFO)
 
 
 def say(message: str) -> None:
+    """Prints a line of progress. The command line shows it, and the API does not."""
     if _shown.is_set():
         print(message, file=sys.stderr, flush=True)
 
 
 @contextlib.contextmanager
 def showing() -> Iterator[None]:
+    """Shows progress for as long as the block runs."""
     _shown.set()
     try:
         yield
@@ -84,6 +89,7 @@ def showing() -> Iterator[None]:
 
 @contextlib.contextmanager
 def metered(job: str, meter: Meter) -> Iterator[Meter]:
+    """Lets a job's work move a meter, and paints it if progress is being shown."""
     done = threading.Event()
     painter = threading.Thread(target=_paint if sys.stderr.isatty() else _log, args=(meter, done), daemon=True)
     _meters[job] = meter

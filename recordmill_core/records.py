@@ -40,6 +40,7 @@ def masked(checksums: np.ndarray) -> np.ndarray:
 
 
 def checksums(payloads: np.ndarray | list[bytes]) -> np.ndarray:
+    """Returns TFRecord's masked CRC-32C of each payload."""
     return masked(np.fromiter(map(google_crc32c.value, payloads), np.uint32, len(payloads)))
 
 

@@ -16,6 +16,7 @@ _MATRIX_CLASSES, _CONFUSIONS, _CLASSES, _RESIDUAL_BINS = 15, 25, 2000, 15
 
 
 def render(state: State, metrics: Mapping[str, Any], split: str, scorers: Mapping[str, Scorer]) -> str:
+    """Returns the model's report as HTML. The details are those of `split`."""
     labels = {name: _label(scorer) for name, scorer in scorers.items()}
     template = os.path.join(os.path.dirname(__file__), REPORT)
     return page.render(template, metrics=metrics, split=split, labels=labels, state=state, chart=_chart(state.history))

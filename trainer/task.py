@@ -37,6 +37,7 @@ def train(folders: tuple[str, ...], out: str, **options: Any) -> None:
 
 
 def run_train(folders: tuple[str, ...], out: str, **options: Any) -> None:
+    """Trains, and prints the outcome."""
     start = time.monotonic()
     import trainer.train
 
@@ -48,6 +49,7 @@ def run_train(folders: tuple[str, ...], out: str, **options: Any) -> None:
 
 
 def echo_metrics(metrics: Mapping[str, Mapping[str, Mapping[str, float]]]) -> None:
+    """Prints a table for each label, with a row for each split."""
     for label in next(iter(metrics.values())):
         names = list(dict.fromkeys(name for labels in metrics.values() for name in labels[label]))
         rows = [

@@ -59,6 +59,7 @@ def holds(text: pa.Array, character: str) -> bool:
 
 
 def is_in(values: pa.Array, choices: Collection[str]) -> np.ndarray:
+    """Marks the texts that are among the choices."""
     return arrays.mask(pc.is_in(values, pa.array(choices, pa.string())))
 
 

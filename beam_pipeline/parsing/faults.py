@@ -8,6 +8,8 @@ from recordmill_core import arrays
 
 
 class Fault(NamedTuple):
+    """One reason to reject some rows of a block."""
+
     rows: np.ndarray
     """A mask."""
     reason: str
@@ -20,6 +22,8 @@ class Fault(NamedTuple):
 
 
 class Faults(list[Fault]):
+    """The faults that were found in one column of a block."""
+
     def add(self, rows: np.ndarray, reason: str, **flags: bool) -> None:
         if rows.any():
             self.append(Fault(rows, reason, **flags))

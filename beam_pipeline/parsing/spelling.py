@@ -47,6 +47,7 @@ class Accents(NamedTuple):
 
 @functools.cache
 def accents() -> Accents:
+    """Returns what the graph needs of Unicode's tables to compose accents."""
     classes, decompositions, pairs = {}, {}, {}
     unsettled = {*HANGUL_VOWELS, *HANGUL_FINALS}
     for point in range(0xC0, 0x30000):

@@ -22,6 +22,7 @@ def tokenize(texts: tf.Tensor) -> tf.RaggedTensor:
 
 
 def word_grams(words: tf.RaggedTensor, longest: int) -> tf.RaggedTensor:
+    """Returns each row's runs of one to `longest` words."""
     return tf.strings.ngrams(words, list(range(1, longest + 1)))
 
 

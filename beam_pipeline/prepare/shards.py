@@ -18,6 +18,8 @@ _FEWEST_RUN_ROWS = 16
 
 @dataclass
 class Shard:
+    """A TFRecord file that a task wrote."""
+
     stem: str
     suffix: str
     runs: list[tuple[int, int]] = field(default_factory=list)
@@ -38,6 +40,8 @@ class Shard:
 
 
 class Sharding(NamedTuple):
+    """Where a job's shards go, and what decides their size and compression."""
+
     root: str
     source_bytes: int
     compression: Literal["gzip"] | None

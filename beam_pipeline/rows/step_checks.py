@@ -24,6 +24,7 @@ _READERS = {
 
 
 def cell_type(kind: pa.DataType) -> CellType | None:
+    """Returns the name under which a model records a column's type, if it is one that steps must get again."""
     tests: dict[CellType, Callable[[pa.DataType], bool]] = {
         "text": arrays.is_text,
         "integer": pa.types.is_integer,

@@ -37,6 +37,7 @@ def pinned(requirements: list[str]) -> list[str]:
 
 
 def build_wheel(folder: str) -> str:
+    """Packs the installed project into a wheel in `folder`, for a cluster's workers, and returns its path."""
     version, requirements = _project()
     paths = [
         path

@@ -29,6 +29,8 @@ _GZIP_MAGIC = b"\x1f\x8b\x08"
 
 @dataclass(frozen=True)
 class File:
+    """One file of a source, as it was when it was listed."""
+
     path: str
     size: int
     format: str
@@ -138,6 +140,7 @@ def block(
 
 
 def is_gzip(file: pa.NativeFile) -> bool:
+    """Goes by the first bytes, not the name, and leaves the file at its start."""
     head = file.read(len(_GZIP_MAGIC))
     file.seek(0)
     return bool(head == _GZIP_MAGIC)
@@ -160,6 +163,7 @@ def open_part(part: Part, encoding: str = "utf-8") -> Iterator[pa.NativeFile]:
 
 
 def can_be_cut(file: File) -> bool:
+    """Tells whether a worker can start reading in the middle of a file."""
     with files.open_input(file.path) as opened:
         return not is_gzip(opened)
 

@@ -14,6 +14,8 @@ from recordmill_core.errors import Error, listed, suggest
 
 
 class NoColumn(Error):
+    """A file lacks a column that is needed."""
+
     def __init__(self, file: object, column: str, names: Sequence[str]) -> None:
         super().__init__(f"{file} has no column {column!r}. {suggest(column, names)}")
         self.column = column
@@ -23,6 +25,7 @@ class NoColumn(Error):
 
 
 def fold(name: str) -> str:
+    """Returns a column's name without the differences of case, spacing and accent form that people overlook."""
     return " ".join(unicodedata.normalize("NFC", name).casefold().split())
 
 

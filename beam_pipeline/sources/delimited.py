@@ -19,6 +19,8 @@ _MISQUOTED = "text follows a closing quote; if quotes are plain text in this fil
 
 
 class Delimited(TextSource):
+    """Reads CSV, with any delimiter."""
+
     def dialect(self, file: File) -> Dialect:
         dialect = decide_dialect(file, self.options, self.selection)
         return dataclasses.replace(dialect, keeps_empty_rows=self.selection.keeps_empty_rows and bool(dialect.names))

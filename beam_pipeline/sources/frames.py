@@ -72,6 +72,7 @@ def _items(lists: Sequence[Any], types: set[type], depth: int) -> pa.Array:
 
 
 def from_series(series: pd.Series) -> pa.Array:
+    """Returns a pandas column as Arrow cells."""
     if isinstance(series.dtype, pd.SparseDtype):
         series = series.sparse.to_dense()
     if isinstance(series.dtype, pd.CategoricalDtype):

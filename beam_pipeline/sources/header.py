@@ -26,6 +26,7 @@ class _Row(NamedTuple):
 
 
 def decide_dialect(file: File, options: SourceOptions, selection: ColumnSelection) -> Dialect:
+    """Works out a CSV file's delimiter, names and first row from its head."""
     head = _head(file, options)
     lines = head[bom_bytes(head) :].splitlines(keepends=True)[: options.skip_rows]
     skipped = bom_bytes(head) + sum(map(len, lines))

@@ -30,6 +30,8 @@ Record = dict[str, Any]
 
 
 class JsonLines(TextSource):
+    """Reads a JSON object from each line."""
+
     has_schema = False
 
     def dialect(self, file: File) -> Dialect:

@@ -18,6 +18,8 @@ _LF, _CR = 10, 13
 
 @dataclass(frozen=True)
 class Syntax:
+    """The characters that part and quote cells. JSON Lines has neither."""
+
     delimiter: str = ""
     quote: str = ""
 

@@ -20,6 +20,8 @@ from recordmill_core.hashing import hash_strings
 
 
 class Listing(NamedTuple):
+    """The files that a source's paths stand for."""
+
     files: list[File]
     passed_over: dict[str, list[str]]
     """The paths that a folder or glob held and that are not read, by the reason."""

@@ -18,6 +18,8 @@ _LONG_ENTRY_BYTES = 256
 
 
 class Parquet(Source):
+    """Reads Parquet, which is cut between row groups."""
+
     def survey(self, stretch: Part) -> list[Part]:
         with _open(stretch.file) as opened:
             metadata = pyarrow.parquet.read_metadata(opened)

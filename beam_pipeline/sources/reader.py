@@ -70,6 +70,8 @@ class ReadLog:
 
 @dataclass(frozen=True)
 class Reader:
+    """Reads the selected columns of any file, through the source for its format."""
+
     options: SourceOptions
     selection: ColumnSelection
     block_bytes: int = 4 << 20

@@ -43,6 +43,7 @@ def _width(kind: pa.DataType) -> int:
 
 
 def row_bytes(table: pa.Table, over_limit: bool = True) -> np.ndarray:
+    """Returns about how many bytes each row holds."""
     return sum((cell_bytes(arrays.whole(cells), over_limit) for cells in table.columns), np.zeros(len(table), np.int64))
 
 

@@ -15,6 +15,8 @@ _OPENING_BYTES = 32 << 10  # Opening a file takes about as long as reading this 
 
 @dataclass(frozen=True)
 class Task:
+    """What one worker reads at a go. It is the element of both Beam jobs."""
+
     parts: tuple[Part, ...]
     limit: int | None = None
     """The most rows to read."""
@@ -50,6 +52,7 @@ class Task:
 
 
 def task_bytes(sources: Sequence[File]) -> int:
+    """Returns the size of task that keeps workers busy on a small source, and shards large on a big one."""
     return min(_LARGEST, max(_SMALLEST, -(-sum(map(_cost, map(Part, sources))) // _TASKS)))
 
 

@@ -67,11 +67,13 @@ class _Survey(NamedTuple):
 
 
 def too_long(file: File, line: int) -> Error:
+    """Returns the error for a row that is over the limit."""
     advice = f" A quote may have been left open. {QUOTE_ADVICE}" if file.format == "csv" else ""
     return Error(f"{file}, line {line}: a row is longer than {limits.ROW_BYTES >> 20} MiB, the limit.{advice}")
 
 
 def check_utf8(data: bytes, file: File, first_line: int) -> None:
+    """Raises an Error that names the first line that is not UTF-8."""
     try:
         arrays.pack(data, np.array([0, len(data)])).cast(pa.large_string())
     except pa.ArrowInvalid:
@@ -83,10 +85,13 @@ def check_utf8(data: bytes, file: File, first_line: int) -> None:
 
 
 def bom_bytes(head: bytes) -> int:
+    """Returns the length of the byte order mark that a file starts with, or 0."""
     return len(codecs.BOM_UTF8) if head.startswith(codecs.BOM_UTF8) else 0
 
 
 class TextSource(Source):
+    """A format whose rows are lines of text."""
+
     @abc.abstractmethod
     def dialect(self, file: File) -> Dialect: ...
 

@@ -16,6 +16,8 @@ _FEATURE_LISTS = "\x01feature_lists"  # No feature has this name.
 
 
 class TFRecord(Source):
+    """Reads TFRecord files of Examples or SequenceExamples."""
+
     has_schema = False
     wraps_values = True
 

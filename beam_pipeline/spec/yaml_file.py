@@ -12,6 +12,7 @@ _NULLS = ("", "~", "null")
 
 
 def read_yaml(path: str) -> Any:
+    """Returns what a spec file holds, or raises an Error that says where it is malformed."""
     if (files.size(path) or 0) > limits.SPEC_BYTES:
         raise Error(f"{path} is larger than {limits.SPEC_BYTES >> 20} MiB, the limit for a spec. Is it the data?")
     text = files.read_text(path)

@@ -48,6 +48,7 @@ def _is_own(filename: str) -> bool:
 
 
 def title(function: FunctionRef) -> str:
+    """Returns what to call a user's function in a message."""
     return function if isinstance(function, str) else getattr(function, "__name__", repr(function))
 
 

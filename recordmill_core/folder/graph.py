@@ -31,6 +31,7 @@ def load_saved_model(description: Contents, folder: str, inner: str) -> Any:
 
 
 def feature_spec(storage: Storage) -> tf.io.FixedLenFeature | tf.io.RaggedFeature:
+    """Returns how `tf.io.parse_example` must read a stored column."""
     if storage.is_list:
         return tf.io.RaggedFeature(DTYPES[storage.wire], row_splits_dtype=tf.int64)
     if storage.size:
@@ -39,6 +40,7 @@ def feature_spec(storage: Storage) -> tf.io.FixedLenFeature | tf.io.RaggedFeatur
 
 
 def parse(examples: tf.Tensor, columns: Mapping[str, Storage]) -> Tensors:
+    """Parses a batch of serialized Examples into the graph's inputs."""
     return dict(tf.io.parse_example(examples, {name: feature_spec(storage) for name, storage in columns.items()}))
 
 

@@ -29,7 +29,7 @@ class Tensor(Entry):
     is_ordered: bool = False
     """Whether a list of ids is words in order, not a set."""
     companion: str | None = None
-    """The name of the `weights` that go with a `bag`, or of the `mask` that goes with `steps`."""
+    """The name of a `bag`'s `weights`, or of the `mask` of `steps`. `fit` gives its suffix."""
     is_robust: bool = False
     """Whether a model should read this, not the feature's own tensor, in which outliers have blurred the rest."""
     quantiles: list[float] | None = None

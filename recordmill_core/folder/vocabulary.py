@@ -24,6 +24,7 @@ def write(tokens: pa.Array, folder: str, name: str) -> str:
 
 
 def read(path: str) -> pa.Array:
+    """Returns a vocabulary file's tokens, in order."""
     data = files.read(path)
     if not path.endswith(_RECORDS):
         return pc.split_pattern(pa.array([data], pa.large_binary()), "\n").flatten()[:-1].cast(pa.string())

@@ -19,6 +19,7 @@ _DEFAULT_RATES = {"word_dropout": 0.1, "word_shuffle": 1.0, "image_flip": 0.5}
 
 
 def word_dropout(texts: tf.Tensor, seed: tf.Tensor, rate: float) -> tf.Tensor:
+    """Drops each word with the chance `rate`."""
     words = tf.strings.split(texts)
     kept = words.with_flat_values(tf.random.stateless_uniform(tf.shape(words.flat_values), seed) >= rate)
     left = tf.strings.reduce_join(tf.ragged.boolean_mask(words, kept), 1, separator=" ")
@@ -26,6 +27,7 @@ def word_dropout(texts: tf.Tensor, seed: tf.Tensor, rate: float) -> tf.Tensor:
 
 
 def word_shuffle(texts: tf.Tensor, seed: tf.Tensor, rate: float) -> tf.Tensor:
+    """Shuffles the words of a text, with the chance `rate`."""
     words = tf.strings.split(texts)
     noise = tf.random.stateless_uniform(tf.shape(words.flat_values), seed, 0, 1 << 32, tf.int64)
     order = tf.argsort(words.value_rowids() * (1 << 32) + noise)
@@ -34,6 +36,7 @@ def word_shuffle(texts: tf.Tensor, seed: tf.Tensor, rate: float) -> tf.Tensor:
 
 
 def image_flip(images: tf.Tensor, seed: tf.Tensor, rate: float) -> tf.Tensor:
+    """Mirrors an image from left to right, with the chance `rate`."""
     is_flipped = tf.random.stateless_uniform([tf.shape(images)[0], 1, 1, 1], seed) < rate
     return tf.where(is_flipped, tf.reverse(images, [2]), images)
 
@@ -74,6 +77,8 @@ def _each_list(function: Callable[[Any], Any], name: FunctionRef, size: int | No
 
 
 class Augmenter:
+    """Applies the spec's augmentations to a batch, before the graph or after it."""
+
     def __init__(self, data: DataFolders, augments: Mapping[str, Augment]) -> None:
         self._stored: list[tuple[str, Column, Change]] = []
         self._decoded: dict[str, Change] = {}

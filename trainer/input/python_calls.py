@@ -27,6 +27,7 @@ def to_python(value: Any) -> Any:
 
 
 def to_array(value: Any, dtype: tf.DType) -> np.ndarray:
+    """Returns a function's result as an array of the dtype, or raises a TypeError if it would not fit."""
     if dtype != tf.string:
         array = np.asarray(value)
         if array.size and not np.can_cast(array.dtype, dtype.as_numpy_dtype, "same_kind"):

@@ -20,12 +20,16 @@ _FILE, _STATE, _PREFIX = "last.zip", "state.json", "weights"
 
 
 class Round(pydantic.BaseModel):
+    """The losses at the end of a round of steps."""
+
     step: int
     train_loss: float
     eval_loss: float | None
 
 
 class State(pydantic.BaseModel):
+    """All that a run must remember, beside its variables."""
+
     data: str
     """The fingerprint of the rows and the graph."""
     settings: dict[str, object]
@@ -43,6 +47,8 @@ class State(pydantic.BaseModel):
 
 
 class Checkpoint:
+    """A run's checkpoint, which may not exist yet."""
+
     def __init__(self, folder: str) -> None:
         self.path = files.join(folder, _FILE)
 

@@ -12,6 +12,8 @@ from trainer.model.metrics import SCORERS, Scorer
 
 
 class Evaluator:
+    """Is called with batches, and returns a scorer for each label."""
+
     def __init__(self, model: keras.Model, manifest: Manifest) -> None:
         self._targets = manifest.targets
         self.names = [*model.input, *manifest.targets]

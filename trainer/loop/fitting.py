@@ -29,6 +29,8 @@ _CHECKPOINT_SECONDS = 5
 
 
 class Fitter:
+    """Trains from `state` on, and saves checkpoints as it goes."""
+
     def __init__(
         self, data: DataFolders, training: Training, cluster: Cluster, state: State, checkpoint: Checkpoint
     ) -> None:

@@ -9,6 +9,8 @@ import tensorflow as tf
 
 
 class RowEmbedding(keras.layers.Embedding):
+    """Gathers straight from the table's variable."""
+
     def call(self, inputs: tf.Tensor) -> tf.Tensor:
         return tf.cast(tf.gather(self.embeddings.value, tf.cast(inputs, tf.int32)), self.compute_dtype)
 

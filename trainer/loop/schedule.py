@@ -16,6 +16,8 @@ _HELD_OUT_SHARE, _MOST_HELD_OUT, _FEWEST_TO_HOLD_OUT = 0.1, 50_000, 50
 
 @dataclass(frozen=True)
 class Schedule:
+    """The batch size, the rate and the lengths of a run, from the options and the size of the data."""
+
     batch_size: int
     rate: float
     epoch_steps: int

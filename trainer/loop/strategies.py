@@ -12,6 +12,8 @@ from recordmill_core.folder.training import Strategy
 
 @dataclass(frozen=True)
 class Cluster:
+    """A distribution strategy, and this process's part in it."""
+
     strategy: tf.distribute.Strategy
     is_chief: bool = True
     has_peers: bool = False

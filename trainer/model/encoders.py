@@ -78,6 +78,7 @@ def numbers(group: Sequence[ModelInput], rows: int) -> Vector:
 
 
 def flags(group: Sequence[ModelInput], rows: int) -> Vector:
+    """Passes on zeros and ones as they are."""
     return _side_by_side(group)
 
 
@@ -101,15 +102,18 @@ def token_lists(given: ModelInput) -> Vector:
 
 
 def bag(given: ModelInput) -> Vector:
+    """Sums the embeddings of hashed n-grams by their weights."""
     weights = layers.Dropout(0.3)(given.companion)
     return layers.Dot(1)([weights, _table(given.tensor.ids or 1, 64, 0.01)(given.input)])
 
 
 def vector(given: ModelInput) -> Vector:
+    """Standardises each position. A long vector also gets dropout."""
     return layers.Dropout(0.1)(_standardised(given)) if given.tensor.shape[0] > 32 else _standardised(given)
 
 
 def steps(given: ModelInput) -> Vector:
+    """Convolves a sequence, and pools over its real steps."""
     mask = ops.expand_dims(ops.cast(given.companion, keras.config.dtype_policy().compute_dtype), -1)
     values = _standardised(given)
     places = ops.cumsum(mask, 1) / ops.maximum(ops.sum(mask, 1, keepdims=True), 1)
@@ -121,6 +125,7 @@ def steps(given: ModelInput) -> Vector:
 
 
 def image(given: ModelInput) -> Vector:
+    """A small convolutional network, which halves the picture until little is left."""
     hidden, width = layers.Rescaling(4, -2)(given.input), 16
     while width == 16 or min(hidden.shape[1:3]) > 4:
         hidden = layers.Conv2D(min(width, 128), 3, padding="same", activation="relu", kernel_initializer="he_normal")(
@@ -131,6 +136,7 @@ def image(given: ModelInput) -> Vector:
 
 
 def codes(given: ModelInput) -> Vector:
+    """Embeds ids from the spec's `transform`, of which none is reserved."""
     return layers.Flatten()(_table(given.tensor.ids or 1, 16, 0.05)(ops.mod(given.input, given.tensor.ids)))
 
 

@@ -15,6 +15,8 @@ _RESIDUALS = 20_000
 
 
 class ClassResult(NamedTuple):
+    """How well one class is predicted."""
+
     name: str
     rows: int
     precision: float
@@ -27,6 +29,8 @@ def _ratio(top: np.ndarray, bottom: np.ndarray) -> np.ndarray:
 
 
 class Scorer(abc.ABC):
+    """Adds up one label's metrics, batch by batch."""
+
     def __init__(self, target: Target) -> None:
         self.target, self.rows, self._loss = target, 0, 0.0
         self.thresholds: list[float] = []
@@ -57,6 +61,8 @@ class Scorer(abc.ABC):
 
 
 class NumberScorer(Scorer):
+    """Scores a number label in its own unit."""
+
     def __init__(self, target: Target) -> None:
         super().__init__(target)
         self._sums = np.zeros(4)
@@ -76,6 +82,8 @@ class NumberScorer(Scorer):
 
 
 class ClassScorer(Scorer):
+    """Scores a label that has classes."""
+
     @abc.abstractmethod
     def counts(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Returns, per class, the rows that are rightly chosen, chosen, and true."""
@@ -94,6 +102,8 @@ class ClassScorer(Scorer):
 
 
 class CategoryScorer(ClassScorer):
+    """Scores a label with one class to a row."""
+
     def __init__(self, target: Target) -> None:
         super().__init__(target)
         self.confusion: collections.Counter[tuple[int, int]] = collections.Counter()
@@ -161,6 +171,8 @@ class SetScorer(ClassScorer):
 
 
 class BooleanScorer(SetScorer):
+    """Scores yes or no, as a set of one class."""
+
     def best_thresholds(self) -> list[float]:
         """An even chance gives the best accuracy. Only where true is rare does that find too few of them."""
         return super().best_thresholds() if self.target.counts[1] < _RARE_SHARE * sum(self.target.counts) else [0.0]

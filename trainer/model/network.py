@@ -34,6 +34,7 @@ class Network(NamedTuple):
 
 
 def feature_names(manifest: Manifest) -> list[str]:
+    """Returns the tensors that a model can take as inputs."""
     return [name for name, tensor in manifest.tensors.items() if tensor.role != "label" and tensor.dtype != "string"]
 
 
@@ -48,6 +49,7 @@ def _policy(precision: str) -> Iterator[None]:
 
 
 def build(data: DataFolders, training: Training, precision: str = "float32") -> Network:
+    """Returns an untrained network: that of the spec's `train.model`, or else the default."""
     manifest = data.manifest
     inputs = {
         name: keras.Input(manifest.tensors[name].shape, dtype=manifest.tensors[name].dtype, name=input_name)
