@@ -4,7 +4,7 @@ BIN := $(abspath $(VENV))/bin
 # Keeps Google's client libraries, which Beam imports, from asking a metadata server for credentials.
 export NO_GCE_CHECK := true
 
-.PHONY: demo test lint bench test-install
+.PHONY: demo test test-slow lint bench test-install
 
 $(VENV)/installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv $(VENV)
@@ -19,7 +19,10 @@ demo: $(VENV)/installed
 	@cat work/demo/predictions.csv
 
 test: $(VENV)/installed
-	$(BIN)/pytest -q -n 2
+	$(BIN)/pytest -q -n 2 -rfEs -m 'not slow'
+
+test-slow: $(VENV)/installed
+	$(BIN)/pytest -q -n 2 -rfEs -m slow
 
 lint: $(VENV)/installed
 	$(BIN)/ruff check .

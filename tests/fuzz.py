@@ -10,7 +10,7 @@ import atheris
 with atheris.instrument_imports(include=["beam_pipeline"]):
     import recordmill.draft  # noqa: F401
 
-from test_fuzzed import check
+from test_beam_pipeline.sources.test_fuzzed import check
 
 atheris.Setup(sys.argv, check)
 atheris.Fuzz()

@@ -17,6 +17,7 @@ SNIPPET = re.compile(r"^```(yaml|sh|python)\n(.*?)^```", re.MULTILINE | re.DOTAL
 @pytest.mark.parametrize(
     "page", [page for page in PAGES if SNIPPET.search(page.read_text())], ids=lambda page: page.name
 )
+@pytest.mark.slow
 def test_snippets_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(sys, "argv", ["sample_data.py", "."])

@@ -62,6 +62,7 @@ def test_blood_cells(tmp_path):
     ("name", "rows", "rejected", "metric", "floor"),
     [("adult", [32_561, 16_281], 1, "accuracy", 0.85), ("goemotions", [43_410, 5_426, 5_427], 0, "micro_f1", 0.4)],
 )
+@pytest.mark.slow
 def test_public_data_sets_from_spec_to_metrics(tmp_path, name, rows, rejected, metric, floor):
     for path in [*(DATA / name).iterdir(), ROOT / "examples" / name / "spec.yaml"]:
         shutil.copyfile(path, tmp_path / path.name)

@@ -96,7 +96,7 @@ def reorder(text):
 
 
 @pytest.mark.parametrize("change", [reorder, "word_shuffle"])
-def test_t1_augmentation_is_fresh_repeatable_and_for_training_only(prepared, change):
+def test_augmentation_is_fresh_repeatable_and_for_training_only(prepared, change):
     def epochs(split):
         dataset = recordmill.load(prepared, split, 1000, False, seed=7, features="note", augment={"note": change})
         return [next(iter(dataset))[0].numpy() for _ in range(3)]

@@ -48,7 +48,7 @@ def out(old_folder, tmp_path):
     return shutil.copytree(old_folder, tmp_path / "out")
 
 
-def test_o1_o2_overwrite_replaces_only_its_own_files(out):
+def test_overwrite_replaces_only_its_own_files(out):
     write(out, {"notes.txt": "mine", "new.csv": "x\n7\n"})
     with fails("already holds a data set", "--overwrite"):
         recordmill.prepare(SPEC, out, out / "new.csv")
@@ -61,19 +61,19 @@ def test_o1_o2_overwrite_replaces_only_its_own_files(out):
 
 
 @pytest.mark.parametrize("name", ["manifest.json", "report.html", "records/train/mine.csv", "labels/y.txt"])
-def test_o2_files_in_the_way_are_never_replaced(tmp_path, name):
+def test_files_in_the_way_are_never_replaced(tmp_path, name):
     write(tmp_path, {name: "mine"})
     with fails(name):
         recordmill.prepare(SPEC, tmp_path, pd.DataFrame({"x": [1]}), overwrite=True)
     assert [path.read_text() for path in tmp_path.rglob("*") if path.is_file()] == ["mine"]
 
 
-def test_o2_a_data_set_cannot_replace_its_own_source(out):
+def test_a_data_set_cannot_replace_its_own_source(out):
     with fails("would replace"):
         recordmill.prepare(SPEC, out, out / "records" / "train", overwrite=True)
 
 
-def test_o5_a_second_job_is_refused(out):
+def test_a_second_job_is_refused(out):
     with stage(str(out), Manifest, True, ()), fails("another job"):
         recordmill.prepare(SPEC, out, pd.DataFrame({"x": [7]}), overwrite=True)
 
@@ -88,7 +88,7 @@ def publish(folder, names, retry=False):
 
 
 @pytest.mark.parametrize("is_retried", [False, True])
-def test_o3_o4_the_final_swap_survives_a_stop_at_every_step(tmp_path, is_retried):
+def test_the_final_swap_survives_a_stop_at_every_step(tmp_path, is_retried):
     """A child process dies, or fails once and tries again, just before its nth change to a file."""
 
     def child(folder, nth):
@@ -133,7 +133,7 @@ def test_o3_o4_the_final_swap_survives_a_stop_at_every_step(tmp_path, is_retried
     assert seen == ({"bcd"} if is_retried else {"ab", "unfinished", "bcd"})
 
 
-def test_o4_a_retried_bundle_writes_each_row_once(tmp_path, monkeypatch):
+def test_a_retried_bundle_writes_each_row_once(tmp_path, monkeypatch):
     real, attempts = pipeline.write_task, []
 
     def retrying(task, writing):
@@ -208,7 +208,7 @@ PROCESSES = ("--direct_running_mode=multi_processing", "--direct_num_workers=2")
 
 
 @needs_proc
-def test_o3_ctrl_c(out, tmp_path):
+def test_ctrl_c(out, tmp_path):
     with stuck_job(tmp_path) as (job, _):
         assert listening(job.pid) == set()
         job.send_signal(signal.SIGINT)
@@ -217,7 +217,7 @@ def test_o3_ctrl_c(out, tmp_path):
 
 
 @needs_proc
-def test_o3_kill_leaves_no_worker_and_a_rerun_works(out, tmp_path):
+def test_kill_leaves_no_worker_and_a_rerun_works(out, tmp_path):
     with stuck_job(tmp_path, *PROCESSES) as (job, _):
         assert (len(living(job.pid)), listening(job.pid)) == (3, set())
         job.kill()
@@ -237,7 +237,7 @@ def test_a_dead_worker_ends_the_job(out, tmp_path):
     assert stored(out) == [1, 2]
 
 
-def test_o3_a_full_disk(old_folder, tmp_path):
+def test_a_full_disk(old_folder, tmp_path):
     disk = tmp_path / "disk"
     disk.mkdir()
     if subprocess.run(["mount", "-t", "tmpfs", "-o", "size=400k", "tmpfs", disk], capture_output=True).returncode:
@@ -254,7 +254,7 @@ def test_o3_a_full_disk(old_folder, tmp_path):
         subprocess.run(["umount", "--lazy", disk], check=True)
 
 
-def test_r11_an_endless_row_is_refused_in_bounded_memory(tmp_path):
+def test_an_endless_row_is_refused_in_bounded_memory(tmp_path):
     write(tmp_path, {"spec.yaml": "source: a.csv\nfeatures: {x: text}", "a.csv": 'x,y\n1,2\n"never closed\n'})
     os.truncate(tmp_path / "a.csv", 8 << 30)
     capped = {"preexec_fn": lambda: resource.setrlimit(resource.RLIMIT_DATA, (3 << 30, 3 << 30))}

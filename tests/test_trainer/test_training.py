@@ -27,7 +27,7 @@ def scored(task, classes, truth, outputs):
     return scorer.metrics()
 
 
-def test_t7_predicting_nothing_scores_nothing():
+def test_predicting_nothing_scores_nothing():
     metrics = scored("set", list("abcd"), [[1, 1, 0, 0], [0, 0, 0, 1]], np.full((2, 4), -20))
     assert (metrics["micro_f1"], metrics["macro_f1"], "accuracy" in metrics) == (0, 0, False)
 
@@ -47,7 +47,7 @@ def test_metrics_against_their_definitions():
     )
 
 
-def test_t9_rare_positives_are_found(tmp_path):
+def test_rare_positives_are_found(tmp_path):
     rng = np.random.default_rng(0)
     labels = rng.random(20_000) < 0.01
     frame = pd.DataFrame({"x": rng.normal(size=20_000) + 2.5 * labels, "y": labels})
@@ -84,7 +84,7 @@ def test_one_seed_gives_one_result_and_the_best_weights(plain, tmp_path):
         recordmill.train(plain, tmp_path)
 
 
-def test_t2_ids_never_pass_through_a_float(tmp_path):
+def test_ids_never_pass_through_a_float(tmp_path):
     frame = pd.DataFrame({"t": [f"t{n}" for n in range(300)], "y": 1.0})
     recordmill.prepare({"features": {"t": "category"}, "labels": {"y": "number"}, **ALL_TRAIN}, tmp_path, frame)
     outputs = models.build(DataFolders(tmp_path), Training(), "mixed_bfloat16").whole({"t": np.arange(256, 260)})["y"]
@@ -96,6 +96,7 @@ def test_t2_ids_never_pass_through_a_float(tmp_path):
     [{"xla": True}, {"precision": "mixed_float16"}, {"precision": "mixed_bfloat16", "class_weights": "balanced"}],
     ids=str,
 )
+@pytest.mark.slow
 def test_every_kind_trains_as_an_accelerator_would(prepared, tmp_path, options):
     assert recordmill.train(prepared, tmp_path, max_steps=50, **options)["test"]["zone"]["accuracy"] > 0.8
 
@@ -154,14 +155,16 @@ def assert_every_row_counted_once(data, model):
     assert 0.9 < accuracy == (recordmill.predict(model, rows).is_big == rows.is_big).mean()
 
 
-def test_two_devices_without_beam_and_with_vertex_variables(plain, tmp_path):
+@pytest.mark.parametrize("precision", ["float32", pytest.param("mixed_float16", marks=pytest.mark.slow)])
+def test_two_devices_without_beam_and_with_vertex_variables(plain, tmp_path, precision):
     variables = {f"AIP_{name}_DIR": f"{tmp_path}/{name}/" for name in ("MODEL", "CHECKPOINT", "TENSORBOARD_LOG")}
-    task = start_task(2, plain, "--strategy", "mirrored", **variables)
+    task = start_task(2, plain, "--strategy", "mirrored", "--precision", precision, **variables)
     assert "Trained" in task.communicate(timeout=200)[0]
     assert_every_row_counted_once(plain, tmp_path / "MODEL")
     assert (tmp_path / "CHECKPOINT" / "last.zip").exists() and list((tmp_path / "TENSORBOARD_LOG").rglob("events*"))
 
 
+@pytest.mark.slow
 def test_two_workers_of_which_only_the_chief_writes(plain, tmp_path):
     with socket.create_server(("127.0.0.1", 0)) as one, socket.create_server(("127.0.0.1", 0)) as other:
         cluster = {

@@ -39,7 +39,7 @@ def test_drift_is_noted_and_noise_is_not(drifting):
 
 
 @pytest.mark.skipif(not CHROMIUM, reason="needs Chromium")
-def test_o7_cells_stay_text_in_a_browser(drifting, tmp_path):
+def test_cells_stay_text_in_a_browser(drifting, tmp_path):
     (tmp_path / "page.html").write_text((drifting[0] / "report.html").read_text() + TYPING)
     quiet = ["--disable-background-networking", "--disable-component-update", "--host-resolver-rules=MAP * ~NOTFOUND"]
     line = [CHROMIUM, "--headless", "--no-sandbox", f"--user-data-dir={tmp_path}/profile", *quiet, "--dump-dom"]

@@ -103,7 +103,7 @@ def test_every_source_gives_the_same_data_set(source, tmp_path, reference):
 
 
 @pytest.mark.parametrize("name", ["a.csv", "a.jsonl", "a.parquet"])
-def test_r4_a_large_file_is_cut_without_losing_or_moving_a_row(tmp_path, name):
+def test_a_large_file_is_cut_without_losing_or_moving_a_row(tmp_path, name):
     count = 150_000
     frame = pd.DataFrame({"n": np.arange(count), "text": [f'good,{n % 9}\nbad 5" {"pad" * 8}' for n in range(count)]})
     writers = {

@@ -83,22 +83,22 @@ def test_hashed_ids_avoid_the_reserved_ones(after):
     assert 2 <= after["hashed"][0] != after["hashed"][2] < 1002
 
 
-def test_s2_the_summary_names_what_is_empty_or_cut(small):
+def test_the_summary_names_what_is_empty_or_cut(small):
     notes = manifest_of(small)["notes"]
     assert "none: is missing in every training row." in notes
     assert "steps: a length of 2 cuts 1 items off 1 training rows." in notes
 
 
-def test_s5_the_label_file_keeps_its_order(small):
+def test_the_label_file_keeps_its_order(small):
     assert (small / "labels" / "animal.txt").read_text() == "owl\nant\nbee\n"
 
 
 @pytest.mark.parametrize("batch_size", [1, 3])
-def test_s7_multi_hot(small, batch_size):
+def test_multi_hot(small, batch_size):
     assert tensors(small, batch_size=batch_size)["marks"].tolist() == [[1, 0, 1], [0, 0, 0], [0, 1, 0]]
 
 
-def test_s8_text_without_spaces_is_cut(after):
+def test_text_without_spaces_is_cut(after):
     assert (after["unspaced"] > 1).sum(1).tolist() == [4, 7, 2]
     assert after["unspaced"][2, :2].tolist() == after["unspaced"][0, 2:4].tolist()
 
@@ -113,7 +113,7 @@ def test_read_gives_exact_values_and_nulls(small):
     assert rows.marks.tolist() == [["a", "c", "a"], [], ["b"]]
 
 
-def test_s4_classes_do_not_move_with_their_counts(tmp_path):
+def test_classes_do_not_move_with_their_counts(tmp_path):
     for dogs in (2, 4):
         frame = pd.DataFrame({"x": 1, "y": ["dog"] * dogs + ["cat"] * 3})
         recordmill.prepare(
@@ -129,13 +129,13 @@ def presplit(folder, features, labels=None, **texts):
     return recordmill.prepare(spec, folder / "out")
 
 
-def test_s6_classes_that_training_never_sees(tmp_path):
+def test_classes_that_training_never_sees(tmp_path):
     with fails("labels.y", "'test'", "'a.', 'b.'"):
         presplit(tmp_path, {"x": "number"}, {"y": "category"}, train="x,y\n1,a\n2,b\n", test="x,y\n1,a.\n2,b.\n")
     assert not (tmp_path / "out").exists()
 
 
-def test_s9_statistics_come_from_train_alone(tmp_path):
+def test_statistics_come_from_train_alone(tmp_path):
     manifest = presplit(tmp_path, {"x": "number", "t": "category"}, train="x,t\n0,p\n2,q\n", eval="x,t\n100,z\n")
     found = tensors(tmp_path / "out", "eval")
     assert (found["x"].tolist(), found["t"].tolist(), manifest.unknown) == ([99], [1], {"t": {"train": 0, "eval": 1}})
@@ -146,7 +146,7 @@ def members(folder):
 
 
 @pytest.mark.parametrize("key", ["key", None])
-def test_s10_membership_ignores_workers_and_file_order(tmp_path, key):
+def test_membership_ignores_workers_and_file_order(tmp_path, key):
     write(
         tmp_path,
         {name: "key,row\n" + "".join(f"k{n % 100},{name[0]}{n}\n" for n in range(300)) for name in ("a.csv", "b.csv")},
@@ -164,7 +164,7 @@ def test_s10_membership_ignores_workers_and_file_order(tmp_path, key):
     assert keys == 100 if key else keys > 100
 
 
-def test_s12_few_distinct_rows_still_spread(tmp_path):
+def test_few_distinct_rows_still_spread(tmp_path):
     frame = pd.DataFrame({"x": [True, False] * 5000, "y": [True, True, False, False] * 2500})
     recordmill.prepare({"features": {"x": "boolean"}, "labels": {"y": "boolean"}}, tmp_path, frame)
     for split, share in {"train": 0.8, "eval": 0.1, "test": 0.1}.items():
@@ -180,7 +180,7 @@ def test_splits_by_time(tmp_path):
     assert members(tmp_path) == {"train": ["a", "d"], "eval": ["b"], "test": ["c"]}
 
 
-def test_o5_split_names_stay_apart_and_inside(tmp_path):
+def test_split_names_stay_apart_and_inside(tmp_path):
     names = ["train", "train_extra", "../x", "Train", "/"]
     frame = pd.DataFrame({"row": list("abcde"), "fold": names})
     recordmill.prepare({"features": {"row": "category"}, "split": {"column": "fold"}}, tmp_path / "out", frame)
@@ -189,7 +189,7 @@ def test_o5_split_names_stay_apart_and_inside(tmp_path):
     assert len(list((tmp_path / "out" / "records").iterdir())) == 5
 
 
-def test_r17_an_empty_train_split(tmp_path):
+def test_an_empty_train_split(tmp_path):
     with fails("'train' has no rows", "1 are in 'test'"):
         recordmill.prepare(
             {"features": {"x": "number"}, "split": {"column": "f"}}, tmp_path, pd.DataFrame({"x": [1], "f": ["test"]})
@@ -255,3 +255,15 @@ def test_results_equal_stock_analyzers(tmp_path):
         np.testing.assert_allclose(found["x"], found["stock_z"], atol=1e-5)
     assert any("cut off" in note for note in manifest.notes)
     assert (manifest.tensors["stock_id"].role, manifest.tensors["stock_id"].ids) == ("codes", 31)
+
+
+def test_an_indexed_label_holds_positions_in_its_vocabulary(tmp_path):
+    indexed = {"vocabulary": ["joy", "anger", "calm"], "indexed": True}
+    labels = {"one": {"kind": "category", **indexed}, "some": {"kind": "set", "separator": ",", **indexed}}
+    frame = pd.DataFrame({"x": 1.0, "one": ["2", "0", "3", "joy"], "some": ["0,2", "1", "0", "0"]})
+    spec = {"features": {"x": "number"}, "labels": labels, "max_rejected": 0.5, **ALL_TRAIN}
+    recordmill.prepare(spec, tmp_path, frame)
+    assert recordmill.read(tmp_path).one.tolist() == ["calm", "joy"]
+    found = tensors(tmp_path)
+    assert (found["one"].tolist(), found["some"].tolist()) == ([2, 0], [[1, 0, 1], [0, 1, 0]])
+    assert next((tmp_path / "rejects").iterdir()).read_text().count("not a position from 0 to 2") == 2

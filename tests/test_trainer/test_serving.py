@@ -46,7 +46,7 @@ def awkward(tmp_path_factory):
     return (folder / "first").rename(folder / "moved"), frame
 
 
-def test_s3_t3_t6_names_and_tokens_survive_export(awkward):
+def test_names_and_tokens_survive_export(awkward):
     model, frame = awkward
     predicted = recordmill.predict(model, frame.drop(columns=["z", "b c"]).iloc[:, ::-1])
     assert list(predicted) == ["key", "z", "z_score", "b c", "error"]
@@ -56,7 +56,7 @@ def test_s3_t3_t6_names_and_tokens_survive_export(awkward):
         recordmill.predict(model, frame.rename(columns={"unit_price": "unit_prise"}))
 
 
-def test_t4_tensorflow_alone_gives_the_same_predictions(awkward):
+def test_tensorflow_alone_gives_the_same_predictions(awkward):
     model, frame = awkward
     rows = frame[:5].assign(Token=[*TOKENS, "unseen"])
     inputs = json.loads((model / "signature.json").read_text())["inputs"]
@@ -124,7 +124,7 @@ def test_the_export_holds_no_optimizer_state(model):
     assert sum(path.stat().st_size for path in (model / "saved_model" / "variables").iterdir()) < 1.1 * weights
 
 
-def test_t5_a_row_does_not_depend_on_its_batch(model, table):
+def test_a_row_does_not_depend_on_its_batch(model, table):
     def scores(notes):
         return recordmill.predict(model, table.iloc[[1] * len(notes)].assign(note=notes)).is_big_score.tolist()
 
@@ -155,7 +155,7 @@ def to_score(awkward, tmp_path):
     return model, tmp_path / "in.csv", rows.key.tolist()
 
 
-def test_o7_formulas_are_text_in_csv_and_exact_elsewhere(to_score, tmp_path):
+def test_formulas_are_text_in_csv_and_exact_elsewhere(to_score, tmp_path):
     model, source, keys = to_score
     for name in ("out.csv", "out.jsonl", "out.parquet"):
         assert "1 could not be scored" in invoke("predict", model, source, "--out", tmp_path / name)

@@ -17,7 +17,7 @@ def load(tmp_path):
     return load
 
 
-def test_r16_names_stay_as_typed(load):
+def test_names_stay_as_typed(load):
     spec = load("features: {no: number, 2020: number}\nlabels: {y: {kind: category, vocabulary: [yes, no, 007]}}")
     assert (list(spec.features), spec.labels["y"].vocabulary) == (["no", "2020"], ["yes", "no", "007"])
 
@@ -52,7 +52,7 @@ def test_faults_say_where_and_what(load, text, words):
         load(text)
 
 
-def test_s5_a_repeated_class_is_an_error(load):
+def test_a_repeated_class_is_an_error(load):
     with fails("'owl' is listed twice"):
         load("features: {a: number}\nlabels: {y: {kind: category, vocabulary: l.txt}}", **{"l.txt": "owl\nant\nowl\n"})
 

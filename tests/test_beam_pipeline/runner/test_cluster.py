@@ -76,7 +76,14 @@ def test_dataflow_gets_the_project_and_a_graph_that_does_not_grow(service, tmp_p
 def test_predict_is_submitted_too(service, model, table, tmp_path):
     table.to_parquet(tmp_path / "a.parquet")
     invoke("predict", model, tmp_path / "a.parquet", "--out", f"{tmp_path}/out/", *stand_in(tmp_path, service[0]))
-    assert len(service[1]) == 1
+    from apache_beam.portability.api import beam_runner_api_pb2
+
+    (job,) = service[1]
+    graph = beam_runner_api_pb2.Pipeline.FromString(next((tmp_path / "staging").rglob("pipeline.pb")).read_bytes())
+    steps = {step.unique_name.split("/")[-1] for step in graph.components.transforms.values()}
+    assert job["type"] == "JOB_TYPE_BATCH" and {"Score", "Publish"} < steps
+    assert list((tmp_path / "staging").rglob("recordmill-*.whl"))
+    assert not list((tmp_path / "out").rglob("part-*")), "the rows are for the cluster to score"
 
 
 def test_the_launcher_writes_a_job_file_and_exits(service, tmp_path):
@@ -137,6 +144,7 @@ def test_vertex_configs_parse_and_so_do_their_arguments(name, monkeypatch):
         assert (given["folders"], given["out"]) == (("gs://BUCKET/data",), "gs://BUCKET/run/model")
 
 
+@pytest.mark.slow
 def test_a_portable_runner_with_worker_processes_gives_the_local_result(tmp_path):
     """Beam's own job server, on loopback, takes the job through the API that Flink and Spark use."""
     for seed in range(4):

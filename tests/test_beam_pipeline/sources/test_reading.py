@@ -30,12 +30,12 @@ def column(read, cells, kind, **options):
     return columns["v"], [reject["reason"] for reject in rejects]
 
 
-def test_r1_codes_keep_their_zeros(read):
+def test_codes_keep_their_zeros(read):
     assert column(read, ["007", "07", "7"], "category") == (["007", "07", "7"], [])
 
 
 @pytest.mark.parametrize("name", ["data.jsonl", "data.parquet"])
-def test_r2_large_ids_stay_exact(read, name):
+def test_large_ids_stay_exact(read, name):
     ids = [9007199254740993, None, 9007199254740992]
     lines = "".join(json.dumps({"a": id, "b": id}) + "\n" for id in ids)
     content = lines if name.endswith("jsonl") else pd.DataFrame({"a": ids, "b": ids}, dtype="Int64").to_parquet()
@@ -43,17 +43,17 @@ def test_r2_large_ids_stay_exact(read, name):
     assert read(content, {"a": "category"}, name, keep=["b"])[0] == {"a": expected, "b": expected}
 
 
-def test_r3_words_for_missing_are_tokens_but_not_numbers(read):
+def test_words_for_missing_are_tokens_but_not_numbers(read):
     assert column(read, ["NA", "null", "None", ""], "category") == (["NA", "null", "None", None], [])
     assert column(read, ["NA", "n/a", "NaN", "null", ""], "number") == ([None] * 5, [])
 
 
-def test_r4_quoted_line_breaks_and_stray_quotes(read):
+def test_quoted_line_breaks_and_stray_quotes(read):
     columns, rejects = read('text,label\n"good,pos\nbad",neg\n5" pipe,pos\n', {"text": "text", "label": "category"})
     assert (columns, rejects) == ({"text": ["good,pos\nbad", '5" pipe'], "label": ["neg", "pos"]}, [])
 
 
-def test_r5_files_are_matched_by_header(tmp_path):
+def test_files_are_matched_by_header(tmp_path):
     write(
         tmp_path,
         {
@@ -91,11 +91,11 @@ CLEAN = "name,size\nann,1.5\nbo b,2\n"
         "Name,name,size\nx,ann,1.5\ny,bo b,2\n",
     ],
 )
-def test_r6_untidy_files_read_like_the_clean_one(read, content):
+def test_untidy_files_read_like_the_clean_one(read, content):
     assert read(content, {"name": "category", "size": "number"}) == ({"name": ["ann", "bo b"], "size": [1.5, 2]}, [])
 
 
-def test_r7_decimal_marks(read):
+def test_decimal_marks(read):
     assert read("v;w\n2,6;1\n", {"v": "number"})[0] == {"v": [2.6]}
     assert column(read, ['"1,234.5"'], "number") == ([1234.5], [])
     with fails("features.v", "1,234", "`decimal`"):
@@ -108,7 +108,7 @@ def test_a_sample_that_misled_stops_the_job(read):
         read("v;w\n" + "1;x\n" * 400_000 + "2,5;x\n", {"v": "number"})
 
 
-def test_r8_dates(read):
+def test_dates(read):
     def day(*parts):
         return datetime.datetime(2024, 3, *parts, tzinfo=datetime.UTC)
 
@@ -122,14 +122,14 @@ def test_r8_dates(read):
 
 
 @pytest.mark.parametrize("encoding", ["cp1252", "utf-16"])
-def test_r9_other_encodings_must_be_named(read, encoding):
+def test_other_encodings_must_be_named(read, encoding):
     content = "v,w\ncafé,1\n".encode(encoding)
     with fails("data.csv", "source.encoding"):
         read(content, {"v": "category"})
     assert read(content, {"v": "category"}, source={"encoding": encoding})[0] == {"v": ["café"]}
 
 
-def test_r10_gzip_and_damage(read, tmp_path):
+def test_gzip_and_damage(read, tmp_path):
     members = gzip.compress(b"v\n1\n2\n") + gzip.compress(b"3\n")
     assert read(members, {"v": "number"}, "a.csv.gz")[0] == {"v": [1, 2, 3]}
     write_records(tmp_path / "whole", [{"v": [value]} for value in (1, 2, 3)])
@@ -147,14 +147,14 @@ def test_r10_gzip_and_damage(read, tmp_path):
             read(content, {"v": "number"}, name)
 
 
-def test_r11_open_quotes_and_extra_cells(read):
+def test_open_quotes_and_extra_cells(read):
     with fails("data.csv, line 3", "quote"):
         read('v,w\na,1\n"b,2\nc,3\n', {"v": "category"})
     columns, (reject,) = read('v,w\n"a\na",1\nb,2,3\nc,4\n', {"v": "category"})
     assert (columns["v"], reject["line"], reject["value"]) == (["a\na", "c"], 4, "b,2,3")
 
 
-def test_r12_absent_features(read, tmp_path):
+def test_absent_features(read, tmp_path):
     examples = [tf.train.Example() for _ in range(4)]
     for name in ("n", "s"):
         examples[1].features.feature[name].SetInParent()
@@ -183,19 +183,19 @@ def test_sequence_examples(tmp_path):
     )
 
 
-def test_r14_bytes_of_the_wrong_length(read):
+def test_bytes_of_the_wrong_length(read):
     content = pd.DataFrame({"v": [bytes(16), bytes(8)]}).to_parquet()
     columns, (reject,) = read(content, {"v": {"kind": "vector", "size": 2, "packed": "float32"}}, "a.parquet")
     assert (columns["v"], reject["reason"]) == ([[0, 0]], "it has 16 bytes, not the 8 of 2 float32 values")
 
 
-def test_r15_booleans(read):
+def test_booleans(read):
     values, (reason,) = column(read, ["yes", "No", "0", "TRUE", "", "maybe"], "boolean")
     assert values == [True, False, False, True, None]
     assert "neither true nor false" in reason
 
 
-def test_r17_paths(read, tmp_path):
+def test_paths(read, tmp_path):
     assert read("v\n1\n", {"v": "number"}, "my data [1].csv")[0] == {"v": [1]}
     with fails("no data file matches"):
         read_cells(tmp_path / "*.tsv", {"v": "number"})

@@ -14,7 +14,7 @@ FORMAT_1 = ROOT / "tests" / "format_1"
 VERBATIM = FORMAT_1 / "verbatim"
 
 
-@pytest.mark.parametrize("folder", [FORMAT_1], ids=lambda folder: folder.name)
+@pytest.mark.parametrize("folder", [FORMAT_1, ROOT / "tests" / "format_2"], ids=lambda folder: folder.name)
 def test_folders_of_each_format_open_without_unpickling(folder, monkeypatch):
     expected = json.loads((folder / "expected.json").read_text())
     for name in ("load", "loads", "Unpickler"):

@@ -5,7 +5,7 @@ import shutil
 import pandas as pd
 import pytest
 import tensorflow as tf
-from helpers import ALL_TRAIN, ROOT, fails, invoke, write
+from helpers import ALL_TRAIN, ROOT, fails, invoke, tensors, write
 
 import recordmill
 from recordmill_core.folder.code import Code
@@ -134,3 +134,12 @@ def test_only_the_code_that_the_spec_names_is_gathered(tmp_path):
         Code({}).extended(["clean.py:step"], ["helper.py"], str(tmp_path))
     write(tmp_path, {"helper.py": ""})
     assert list(Code({}).extended(["clean.py:step"], ["helper.py"], str(tmp_path)).texts) == ["clean.py", "helper.py"]
+
+
+def test_reuse_takes_a_lookup_file_that_has_not_changed(tmp_path):
+    write(tmp_path, {"weights.csv": "name,weight\na,1\nb,2\n"})
+    lookup = {"file": str(tmp_path / "weights.csv"), "key": "name", "value": "weight"}
+    spec = SPEC | {"features": {"weight": {"kind": "number", "column": "y", "lookup": lookup}}}
+    recordmill.prepare(spec, tmp_path / "old", FRAME)
+    recordmill.prepare(spec, tmp_path / "new", FRAME[:2], reuse_transform=tmp_path / "old")
+    assert tensors(tmp_path / "new")["weight"].tolist() == tensors(tmp_path / "old")["weight"][:2].tolist()

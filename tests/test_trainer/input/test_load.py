@@ -21,12 +21,12 @@ def by_label(tmp_path_factory):
     return folder / "out"
 
 
-def test_t8_a_sorted_file_comes_out_mixed(by_label):
+def test_a_sorted_file_comes_out_mixed(by_label):
     labels = tensors(by_label, shuffle=True, seed=0)["y"]
     assert min(len(set(labels[start : start + 512])) for start in range(0, len(labels) - 512, 512)) >= 12
 
 
-def test_t8_a_sorted_file_trains_well(by_label, tmp_path):
+def test_a_sorted_file_trains_well(by_label, tmp_path):
     assert recordmill.train(by_label, tmp_path, epochs=1)["test"]["y"]["accuracy"] > 0.97
 
 
@@ -75,7 +75,7 @@ def test_an_empty_split_gives_no_rows(tmp_path):
 
 
 @pytest.mark.parametrize("damage", ["deleted", "cut", "flipped"])
-def test_o6_a_damaged_shard_is_named(plain, tmp_path, damage):
+def test_a_damaged_shard_is_named(plain, tmp_path, damage):
     folder = shutil.copytree(plain, tmp_path / "data")
     shard = folder / manifest_of(folder)["splits"]["train"]["files"][0]
     content = shard.read_bytes()
