@@ -175,5 +175,9 @@ def infer(data: object, label: str | Sequence[str] = (), **source: Any) -> dict[
 
     Raises:
         Error: The data cannot be read, or has no such label.
+
+    Example:
+        >>> spec = recordmill.infer("tickets.csv", label="topic")
+        >>> recordmill.prepare(spec, "data")
     """
     return draft(data, [label] if isinstance(label, str) else label, source).spec()

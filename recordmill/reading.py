@@ -23,6 +23,9 @@ def read(out: files.PathLike, split: str = "train") -> pd.DataFrame:
 
     Raises:
         Error: The folder is damaged, or has no such split.
+
+    Example:
+        >>> recordmill.read("data", "test").topic.value_counts()
     """
     folder = files.resolve(out)
     manifest = Manifest.read(folder)

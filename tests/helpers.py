@@ -10,7 +10,7 @@ from sample_data import png
 
 import recordmill
 from beam_pipeline.rows.inference import infer_layout, naming_spec_key
-from beam_pipeline.rows.rejects import rejects_of, stop_if_sample_misled
+from beam_pipeline.rows.rejects import rejects_of, stop_if_sample_contradicted
 from beam_pipeline.rows.typed import TypedRows
 from beam_pipeline.sources.base import Part
 from beam_pipeline.sources.listing import list_files
@@ -90,7 +90,7 @@ def read_cells(path, features, source=None, **sections):
     with naming_spec_key(spec):
         for block in layout.reader.blocks(map(Part, sources), log):
             rows = TypedRows(block, layout, by_index).finish()
-            stop_if_sample_misled(rows)
+            stop_if_sample_contradicted(rows)
             rejects += rejects_of(rows).values()
             for name, (values, _) in rows.stored.items():
                 columns[name] += values.filter(rows.good).to_pylist()

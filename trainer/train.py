@@ -45,6 +45,10 @@ def train(
 
     Raises:
         Error: The data has no labels or is damaged, an option is wrong, or the loss stops being finite.
+
+    Example:
+        >>> metrics = recordmill.train("data", "model", epochs=3)
+        >>> metrics["test"]["topic"]["accuracy"]
     """
     data, folder = DataFolders(out), files.resolve(model_dir)
     training = training_options(data.manifest.spec, options)

@@ -15,7 +15,7 @@ from beam_pipeline.prepare.shards import Sharding, ShardWriter
 from beam_pipeline.prepare.tally import Tally
 from beam_pipeline.rows.inference import naming_spec_key
 from beam_pipeline.rows.layout import Layout
-from beam_pipeline.rows.rejects import rejects_of, stop_if_sample_misled
+from beam_pipeline.rows.rejects import rejects_of, stop_if_sample_contradicted
 from beam_pipeline.rows.typed import TypedRows, typed_blocks
 from beam_pipeline.sources.base import FILE, RECORD_HASH, ROW_HASH
 from beam_pipeline.sources.tasks import Task
@@ -68,7 +68,7 @@ class _TaskWriter:
         blocks = self.task.blocks(self.layout.reader, self.tally.log)
         for rows in typed_blocks(blocks, self.layout, self.task.files):
             self.staging.check()
-            stop_if_sample_misled(rows)
+            stop_if_sample_contradicted(rows)
             self._account_for(rows)
             if rows.good.any():
                 self._write(rows)

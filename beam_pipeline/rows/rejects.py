@@ -63,7 +63,7 @@ def why(reject: Reject) -> str:
     return reject["reason"] if reject["column"] is None else f"column {reject['column']!r}{cell}: {reject['reason']}"
 
 
-def stop_if_sample_misled(rows: TypedRows) -> None:
+def stop_if_sample_contradicted(rows: TypedRows) -> None:
     """Raises an Error about the first cell that contradicts an inferred option."""
     for column, fault in rows.faults:
         if fault.contradicts_sample:

@@ -208,7 +208,7 @@ PROCESSES = ("--direct_running_mode=multi_processing", "--direct_num_workers=2")
 
 
 @needs_proc
-def test_ctrl_c(out, tmp_path):
+def test_ctrl_c_stops_the_job_and_keeps_the_old_folder(out, tmp_path):
     with stuck_job(tmp_path) as (job, _):
         assert listening(job.pid) == set()
         job.send_signal(signal.SIGINT)

@@ -106,6 +106,10 @@ def load(
 
     Raises:
         Error: The folder is damaged, or has no such split, feature or label.
+
+    Example:
+        >>> dataset = recordmill.load("data", batch_size=64, features=["amount", "plan"], labels="topic")
+        >>> features, topics = next(iter(dataset))
     """
     data = DataFolders(out)
     if batch_size < 1 or not 0 <= shard[0] < shard[1]:

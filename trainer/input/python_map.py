@@ -29,6 +29,10 @@ def python_map(dataset: tf.data.Dataset, fn: Callable[..., Any]) -> tf.data.Data
 
     Raises:
         Error: The dataset is empty, or `fn` fails on the first elements.
+
+    Example:
+        >>> words = tf.data.Dataset.from_tensor_slices({"word": ["to", "mill"]})
+        >>> sized = recordmill.python_map(words, lambda row: {**row, "size": len(row["word"])})
     """
     if not all(isinstance(spec, tf.TensorSpec) for spec in tf.nest.flatten(dataset.element_spec)):
         is_tuple = type(dataset.element_spec) is tuple

@@ -94,7 +94,7 @@ def test_the_label_file_keeps_its_order(small):
 
 
 @pytest.mark.parametrize("batch_size", [1, 3])
-def test_multi_hot(small, batch_size):
+def test_a_set_label_is_multi_hot_at_any_batch_size(small, batch_size):
     assert tensors(small, batch_size=batch_size)["marks"].tolist() == [[1, 0, 1], [0, 0, 0], [0, 1, 0]]
 
 

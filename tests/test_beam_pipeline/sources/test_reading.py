@@ -95,7 +95,7 @@ def test_untidy_files_read_like_the_clean_one(read, content):
     assert read(content, {"name": "category", "size": "number"}) == ({"name": ["ann", "bo b"], "size": [1.5, 2]}, [])
 
 
-def test_decimal_marks(read):
+def test_a_decimal_mark_is_inferred_or_asked_for(read):
     assert read("v;w\n2,6;1\n", {"v": "number"})[0] == {"v": [2.6]}
     assert column(read, ['"1,234.5"'], "number") == ([1234.5], [])
     with fails("features.v", "1,234", "`decimal`"):
@@ -108,7 +108,7 @@ def test_a_sample_that_misled_stops_the_job(read):
         read("v;w\n" + "1;x\n" * 400_000 + "2,5;x\n", {"v": "number"})
 
 
-def test_dates(read):
+def test_dates_are_read_as_people_write_them(read):
     def day(*parts):
         return datetime.datetime(2024, 3, *parts, tzinfo=datetime.UTC)
 
@@ -154,7 +154,7 @@ def test_open_quotes_and_extra_cells(read):
     assert (columns["v"], reject["line"], reject["value"]) == (["a\na", "c"], 4, "b,2,3")
 
 
-def test_absent_features(read, tmp_path):
+def test_absent_and_empty_features_of_an_example(read, tmp_path):
     examples = [tf.train.Example() for _ in range(4)]
     for name in ("n", "s"):
         examples[1].features.feature[name].SetInParent()
@@ -189,13 +189,13 @@ def test_bytes_of_the_wrong_length(read):
     assert (columns["v"], reject["reason"]) == ([[0, 0]], "it has 16 bytes, not the 8 of 2 float32 values")
 
 
-def test_booleans(read):
+def test_a_boolean_is_yes_no_missing_or_rejected(read):
     values, (reason,) = column(read, ["yes", "No", "0", "TRUE", "", "maybe"], "boolean")
     assert values == [True, False, False, True, None]
     assert "neither true nor false" in reason
 
 
-def test_paths(read, tmp_path):
+def test_a_path_may_hold_brackets_and_a_glob_must_match(read, tmp_path):
     assert read("v\n1\n", {"v": "number"}, "my data [1].csv")[0] == {"v": [1]}
     with fails("no data file matches"):
         read_cells(tmp_path / "*.tsv", {"v": "number"})
