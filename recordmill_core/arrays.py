@@ -95,7 +95,7 @@ def unnest(lists: pa.Array) -> tuple[pa.Array, np.ndarray]:
 
 
 def nest(items: pa.Array, lengths: np.ndarray, null: np.ndarray | None = None) -> pa.Array:
-    """Undoes `unnest`."""
+    """Returns lists of consecutive items, with these lengths. Those that `null` marks must have the length 0."""
     return pa.LargeListArray.from_arrays(offsets_of(lengths), items, mask=None if null is None else pa.array(null))
 
 

@@ -1,4 +1,4 @@
-"""The kinds of feature and label. A new kind is one file here and one line below."""
+"""The kinds of feature and label. A new kind is one file here, imported below and named in one of the tables."""
 
 from collections.abc import Mapping
 from typing import Annotated, Any
@@ -38,13 +38,13 @@ LABELS: dict[str, type[Kind]] = {
 }
 
 
-def _chooser(kinds: Mapping[str, type[Kind]]) -> PlainValidator:
+def _chooser(kinds: Mapping[str, type[Kind]], noun: str) -> PlainValidator:
     def choose(given: Any, info: ValidationInfo) -> Kind:
         given = {"kind": given} if isinstance(given, str) else given
         if not isinstance(given, Mapping) or "kind" not in given:
             raise ValueError(f"give a kind, such as `category` or {{kind: category}}, not {brief(given)}.")
         if (kind := str(given["kind"])) not in kinds:
-            raise ValueError(f"{kind!r} is not a kind that can stand here. {suggest(kind, kinds)}")
+            raise ValueError(f"{kind!r} is not a kind of {noun}. {suggest(kind, kinds)}")
         return kinds[kind].model_validate({**given, "verbatim": info.data["verbatim"]}, context=info.context)
 
     accepted: Any = str
@@ -58,7 +58,7 @@ def _dump(kind: Kind) -> dict[str, Any]:
 
 
 _DUMP = PlainSerializer(_dump)
-Feature = Annotated[Kind, _chooser(FEATURES), _DUMP]
-Label = Annotated[Kind, _chooser(LABELS), _DUMP]
+Feature = Annotated[Kind, _chooser(FEATURES, "feature"), _DUMP]
+Label = Annotated[Kind, _chooser(LABELS, "label"), _DUMP]
 
 __all__ = ["FEATURES", "LABELS", "Category", "Datetime", "Feature", "Kind", "Label", "Number"]

@@ -123,7 +123,7 @@ class Kind(Options, abc.ABC):
 
     def transform(self, field: FittedField, graph: Graph) -> Outputs:
         """Builds the tensors that `fit` described, from TensorFlow's core operations."""
-        raise NotImplementedError
+        raise NotImplementedError(f"the kind {self.kind!r} needs `transform` or `transform_all`.")
 
     # What a few kinds change.
 
@@ -162,14 +162,16 @@ class Kind(Options, abc.ABC):
         return hints
 
     def sampled(self, values: pa.Array) -> pa.Array | None:
-        """Returns what the job's sample keeps of each value, or None where values are too large to keep."""
+        """Returns what the job's sample keeps of each value, or None for values that the report cannot draw."""
+        if self.storage.size or self.storage.is_list or self.storage.type == "bytes":
+            return None
         if not arrays.is_text(values.type) or (pc.max(pc.binary_length(values)).as_py() or 0) <= _SAMPLED_CHARACTERS:
             return values
         return pc.utf8_slice_codeunits(values, 0, _SAMPLED_CHARACTERS)
 
     def profile(self, sample: pa.Array) -> pa.Array:
         """Returns the numbers, times or tokens in a sample, for the report."""
-        return sample.drop_null()
+        return sample.drop_null().cast(pa.string()) if sample.type == pa.bool_() else sample.drop_null()
 
     # Helpers.
 

@@ -70,9 +70,6 @@ class Boolean(Kind):
             faults.add(unknown, "it is neither true nor false; see true_values and false_values")
         return pa.array(list(meanings.values())).take(found).take(encoded.indices)
 
-    def profile(self, sample: pa.Array) -> pa.Array:
-        return sample.drop_null().cast(pa.string())
-
     def fit(self, statistics: FieldStatistics) -> Fitted:
         return Fitted(tensors={MAIN: Tensor(role="flag"), MISSING: MISSING_FLAG})
 

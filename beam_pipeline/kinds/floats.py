@@ -27,9 +27,6 @@ class Floats(Kind):
     packed: Literal["float16", "float32", "float64", "int8", "uint8", "int16", "int32", "int64"] | None = None
     """The little-endian dtype of cells that are raw bytes."""
 
-    def sampled(self, values: pa.Array) -> None:
-        return None
-
     @property
     def reading_options(self) -> tuple[object, ...]:
         return self.packed, self.missing

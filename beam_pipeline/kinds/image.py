@@ -102,9 +102,6 @@ class Image(Kind):
     """Where relative paths start from; by default the source's folder or the spec's, whichever holds the images."""
     spec_folder: SkipJsonSchema[Path] = Field(".", validate_default=True, exclude=True)
 
-    def sampled(self, values: pa.Array) -> None:
-        return None
-
     @property
     def reading_options(self) -> tuple[object, ...]:
         return self.folder, self.missing
