@@ -45,7 +45,7 @@ def stock(folder: str) -> tuple[float, float]:
     from trainer.model.network import build
 
     data, ends = DataFolders(folder), []
-    size, model = Schedule.of(Training(), data, 1).batch_size, build(data, Training()).whole
+    size, model = Schedule.of(Training(), data, 1).batch_size, build(data, Training())
     model.compile("adam", {"label": keras.losses.BinaryCrossentropy(from_logits=True)})
     clock = keras.callbacks.LambdaCallback(on_train_batch_end=lambda batch, logs: ends.append(time.perf_counter()))
     model.fit(recordmill.load(folder, "train", size), verbose=0, callbacks=[clock], shuffle=False)

@@ -139,7 +139,8 @@ def test_only_the_code_that_the_spec_names_is_gathered(tmp_path):
 def test_reuse_takes_a_lookup_file_that_has_not_changed(tmp_path):
     write(tmp_path, {"weights.csv": "name,weight\na,1\nb,2\n"})
     lookup = {"file": str(tmp_path / "weights.csv"), "key": "name", "value": "weight"}
-    spec = SPEC | {"features": {"weight": {"kind": "number", "column": "y", "lookup": lookup}}}
-    recordmill.prepare(spec, tmp_path / "old", FRAME)
-    recordmill.prepare(spec, tmp_path / "new", FRAME[:2], reuse_transform=tmp_path / "old")
+    spec = SPEC | {"features": {"weight": {"kind": "number", "column": "name", "lookup": lookup}}}
+    frame = FRAME.assign(name=FRAME.y)
+    recordmill.prepare(spec, tmp_path / "old", frame)
+    recordmill.prepare(spec, tmp_path / "new", frame[:2], reuse_transform=tmp_path / "old")
     assert tensors(tmp_path / "new")["weight"].tolist() == tensors(tmp_path / "old")["weight"][:2].tolist()

@@ -87,8 +87,10 @@ def test_one_seed_gives_one_result_and_the_best_weights(plain, tmp_path):
 def test_ids_never_pass_through_a_float(tmp_path):
     frame = pd.DataFrame({"t": [f"t{n}" for n in range(300)], "y": 1.0})
     recordmill.prepare({"features": {"t": "category"}, "labels": {"y": "number"}, **ALL_TRAIN}, tmp_path, frame)
-    outputs = models.build(DataFolders(tmp_path), Training(), "mixed_bfloat16").whole({"t": np.arange(256, 260)})["y"]
-    assert len(set(outputs.numpy().ravel())) == 4
+    outputs = models.build(DataFolders(tmp_path), Training(precision="mixed_bfloat16"), for_training=True)(
+        {"t": np.arange(256, 260)}
+    )["y"]
+    assert len({row.tobytes() for row in outputs.numpy()}) == 4
 
 
 @pytest.mark.parametrize(

@@ -12,7 +12,6 @@ from recordmill_core.folder.tensors import FIRST_ID, UNKNOWN_ID
 from recordmill_core.folder.training import Training
 from trainer.input.folders import DataFolders
 from trainer.loop.optimizer import Optimizer
-from trainer.loop.row_embedding import reading_by_rows
 from trainer.loop.strategies import Cluster
 from trainer.model import network
 from trainer.model.heads import row_losses
@@ -26,16 +25,14 @@ class Stepper:
     def __init__(self, data: DataFolders, training: Training, cluster: Cluster, batch_size: int, rate: float) -> None:
         self._manifest, self._training, self._cluster, self._batch_size = data.manifest, training, cluster, batch_size
         with cluster.strategy.scope():
-            self._model = network.build(data, training, training.precision).members
-            if not training.model:
-                self._model = reading_by_rows(self._model)
+            self._model = network.build(data, training, for_training=True)
             self._weights = self._model.trainable_variables
             self._optimizer = Optimizer(rate, batch_size)
             self._steps = self._optimizer.steps
             if training.precision == "mixed_float16":
                 self._optimizer = keras.optimizers.LossScaleOptimizer(self._optimizer)
             self._optimizer.build(self._weights)
-        self.averaged = network.build(data, training).whole
+        self.averaged = network.build(data, training)
         has_one_gpu = len(tf.config.list_logical_devices("GPU")) == 1
         xla = has_one_gpu if training.xla is None else training.xla
         self._gradients = tf.function(self._differentiate, jit_compile=xla and not cluster.is_tpu, autograph=False)

@@ -4,7 +4,6 @@ import contextlib
 import re
 import warnings
 from collections.abc import Iterator, Mapping
-from typing import NamedTuple
 
 import keras
 import numpy as np
@@ -18,19 +17,11 @@ from recordmill_core.folder.training import Training
 from recordmill_core.names import unused_name
 from trainer.input.folders import DataFolders
 from trainer.model.encoders import LARGE_ROWS, encode
+from trainer.model.row_embedding import reading_by_rows
 
 _MEMBERS, _WIDTH, _DROPOUT = 8, 128, 0.15
 # Over all members, so that a wide table, or a label with many classes, gets fewer.
 _ENSEMBLE_INPUTS, _ENSEMBLE_OUTPUTS = 8192, 8192
-
-
-class Network(NamedTuple):
-    """Two views of the same weights. Each maps a dict of features to a dict of logits; for a number, of z-scores."""
-
-    whole: keras.Model
-    """Gives [batch, width]."""
-    members: keras.Model
-    """Gives [batch, members, width] for an ensemble, whose members are trained apart."""
 
 
 def feature_names(manifest: Manifest) -> list[str]:
@@ -48,21 +39,27 @@ def _policy(precision: str) -> Iterator[None]:
         keras.config.set_dtype_policy(before)
 
 
-def build(data: DataFolders, training: Training, precision: str = "float32") -> Network:
-    """Returns an untrained network: that of the spec's `train.model`, or else the default."""
+def build(data: DataFolders, training: Training, for_training: bool = False) -> keras.Model:
+    """Returns an untrained network: that of the spec's `train.model`, or else the default.
+
+    It maps a dict of features to a dict of [batch, width] logits; for a number, of z-scores. The twin that is built
+    `for_training` has the same weights in the same order, and computes in the spec's precision. If it is the default
+    ensemble, whose members are trained apart, it gives [batch, members, width].
+    """
     manifest = data.manifest
     inputs = {
         name: keras.Input(manifest.tensors[name].shape, dtype=manifest.tensors[name].dtype, name=input_name)
         for name, input_name in _input_names(feature_names(manifest)).items()
     }
-    with _policy(precision), warnings.catch_warnings():
+    with _policy(training.precision if for_training else "float32"), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "When providing `inputs` as a dict")
         if training.model:
             return _users(data, training, inputs)
         rows = data.splits["train"]
         members = _ensemble(encode(inputs, manifest.tensors, rows), manifest.targets, rows)
-        whole = keras.Model(inputs, {name: ops.mean(logits, 1) for name, logits in members.items()})
-        return Network(whole, keras.Model(inputs, members))
+        if for_training:
+            return reading_by_rows(keras.Model(inputs, members))
+        return keras.Model(inputs, {name: ops.mean(logits, 1) for name, logits in members.items()})
 
 
 def _input_names(names: list[str]) -> dict[str, str]:
@@ -110,7 +107,7 @@ def _prior(target: Target, rows: int) -> np.ndarray:
     return np.log(counts[1:] / counts[:1]) if target.task == "boolean" else np.zeros(1)
 
 
-def _users(data: DataFolders, training: Training, inputs: dict[str, keras.KerasTensor]) -> Network:
+def _users(data: DataFolders, training: Training, inputs: dict[str, keras.KerasTensor]) -> keras.Model:
     assert training.model
     widths = {name: target.width for name, target in data.manifest.targets.items()}
     function = data.code.load(training.model, "model")
@@ -127,5 +124,4 @@ def _users(data: DataFolders, training: Training, inputs: dict[str, keras.KerasT
                 f"the model of {title(training.model)} must give a dict with the keys {listed(widths)}, "
                 f"and [batch, {width}] logits for {name!r}."
             )
-    whole = keras.Model(inputs, {name: ops.cast(outputs[name], "float32") for name in widths})
-    return Network(whole, whole)
+    return keras.Model(inputs, {name: ops.cast(outputs[name], "float32") for name in widths})

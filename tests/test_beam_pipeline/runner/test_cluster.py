@@ -81,7 +81,7 @@ def test_predict_is_submitted_too(service, model, table, tmp_path):
     (job,) = service[1]
     graph = beam_runner_api_pb2.Pipeline.FromString(next((tmp_path / "staging").rglob("pipeline.pb")).read_bytes())
     steps = {step.unique_name.split("/")[-1] for step in graph.components.transforms.values()}
-    assert job["type"] == "JOB_TYPE_BATCH" and {"Score", "Publish"} < steps
+    assert "pipeline.pb" in json.dumps(job) and {"Score", "Publish"} < steps
     assert list((tmp_path / "staging").rglob("recordmill-*.whl"))
     assert not list((tmp_path / "out").rglob("part-*")), "the rows are for the cluster to score"
 

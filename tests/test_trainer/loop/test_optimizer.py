@@ -3,7 +3,7 @@ import numpy as np
 import tensorflow as tf
 
 from trainer.loop.optimizer import Optimizer
-from trainer.loop.row_embedding import RowEmbedding, reading_by_rows
+from trainer.model.row_embedding import RowEmbedding, reading_by_rows
 
 
 def test_an_overflow_skips_the_step_and_lowers_the_loss_scale():
