@@ -38,6 +38,15 @@ def install(folder, *arguments, **options):
     return python
 
 
+def git_url(folder):
+    """Commits the working tree to a repository of its own, so that what is installed is what is there now."""
+    shutil.copytree(ROOT, folder, ignore=shutil.ignore_patterns(".*", "work", "tests", "__pycache__", "*.egg-info"))
+    author = ["-c", "user.name=test", "-c", "user.email=test@example.com"]
+    for command in (["init", "-q"], ["add", "."], [*author, "commit", "-qm", "The working tree"]):
+        run("git", "-C", folder, *command)
+    return f"git+{folder.as_uri()}"
+
+
 def build_image(name, folder, **variables):
     """Follows a Dockerfile's own COPY and RUN lines. Returns its Python, its working folder and its text."""
     text, home = (ROOT / "templates" / name / "Dockerfile").read_text(), folder / "home"
@@ -59,7 +68,7 @@ with tempfile.TemporaryDirectory() as temporary:
     here = Path(temporary)
     run(sys.executable, ROOT / "examples" / "sample_data.py", here)
     run(sys.executable, "-m", "build", "--outdir", here, ROOT, stdout=subprocess.DEVNULL)
-    for name, source in (("wheel", next(here.glob("*.whl"))), ("git", f"git+{ROOT.as_uri()}")):
+    for name, source in (("wheel", next(here.glob("*.whl"))), ("git", git_url(here / "repository"))):
         python = install(here / f"{name}-venv", source)
         run(python.with_name("recordmill"), "run", "spec.yaml", "--out", name)
 
