@@ -39,10 +39,8 @@ def _chunks(run: Run, size: int) -> tf.data.Dataset:
     variant = tf.raw_ops.TFRecordDatasetV2(
         filenames=[run.path], compression_type=run.compression, buffer_size=_BUFFER_BYTES, byte_offsets=[run.offset]
     )
-    records, count = (
-        tf.data.experimental.from_variant(variant, tf.TensorSpec([], tf.string)),
-        (run.rows + size - 1) // size,
-    )
+    records = tf.data.experimental.from_variant(variant, tf.TensorSpec([], tf.string))
+    count = (run.rows + size - 1) // size
 
     def fail(path: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
         with tf.control_dependencies([tf.debugging.Assert(False, [path + UNREADABLE])]):
@@ -65,8 +63,9 @@ def read_records(
     """Returns vectors of `size` serialized records, and a shorter last one; shuffled, if there is a seed."""
     worker, workers = selection.shard
     rows = sum(run.rows for run in runs)
+    described = [run._asdict() for run in runs]
     columns = {
-        field: tf.constant([run._asdict()[field] for run in runs], tf.string if kind is str else tf.int64)
+        field: tf.constant([run[field] for run in described], tf.string if kind is str else tf.int64)
         for field, kind in Run.__annotations__.items()
     }
     order = tf.range(len(runs))
