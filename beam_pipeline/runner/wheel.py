@@ -53,7 +53,7 @@ def build_wheel(folder: str) -> str:
     ).encode()
     contents[f"{info}/WHEEL"] = b"Wheel-Version: 1.0\nGenerator: recordmill\nRoot-Is-Purelib: true\nTag: py3-none-any\n"
     record = [f"{name},sha256={_digest(data)},{len(data)}" for name, data in contents.items()]
-    contents[f"{info}/RECORD_HASH"] = "\n".join([*record, f"{info}/RECORD_HASH,,", ""]).encode()
+    contents[f"{info}/RECORD"] = "\n".join([*record, f"{info}/RECORD,,", ""]).encode()
     wheel = Path(folder, f"recordmill-{version}-py3-none-any.whl")
     with zipfile.ZipFile(wheel, "w", zipfile.ZIP_DEFLATED) as archive:
         for name, data in contents.items():
