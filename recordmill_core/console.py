@@ -96,6 +96,9 @@ def run(command: click.Command) -> NoReturn:
     if "tensorflow" not in sys.modules:
         sys.exit(status)
     # Taking TensorFlow apart costs a second, and a stopped job may have left threads inside it.
+    from recordmill_core import downloads
+
+    downloads.remove_all()
     sys.stdout.flush()
     sys.stderr.flush()
     os._exit(status)

@@ -1,13 +1,30 @@
 """The error that users see, and helpers that word it."""
 
 import difflib
+import errno
+import os
 from collections.abc import Iterable
 
 PLEASE_REPORT = "Nothing was replaced. Unless another program changed those files, this is a fault in recordmill."
+_PASSING = {errno.EIO, errno.ESTALE, errno.ETIMEDOUT, errno.ENOTCONN, errno.EMFILE, errno.ENFILE}
 
 
 class Error(Exception):
     """A fault in a spec, flags or data. The message says where, what and how to mend it."""
+
+
+class StoreError(Error):
+    """Storage did not answer. Neither the spec nor the data is at fault, so the same step may succeed later."""
+
+
+class LeftRunning(Error):
+    """The launcher has lost touch with its job, which may yet finish. So the job's files must stay."""
+
+
+def raise_if_passing(error: Exception, path: str) -> None:
+    """Raises a StoreError for what a mounted disk, or a busy machine, may not do a second time."""
+    if isinstance(error, OSError) and error.errno in _PASSING:
+        raise StoreError(f"{path} cannot be reached: {os.strerror(error.errno)}") from None
 
 
 def nearest(name: str, choices: Iterable[str]) -> str | None:

@@ -4,24 +4,25 @@ Arrow's file systems serve the job and the trainer alike: they need neither Beam
 """
 
 import contextlib
-import functools
 import os
 import posixpath
-import re
 import stat
+import tempfile
 import uuid
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple, TypeAlias
 
 import google_crc32c
 import pyarrow as pa
 from pyarrow import fs
 
+from recordmill_core import stores, threads
 from recordmill_core.errors import Error
 
 PathLike: TypeAlias = str | os.PathLike[str]
-_URI = re.compile(r"([a-z][a-z0-9+.-]*://[^/]*)(.*)", re.DOTALL)
-_COPY_BYTES = 8 << 20
+_LOCAL = fs.LocalFileSystem()
+_GZIP_MAGIC = b"\x1f\x8b\x08"
+_COPY_BYTES, _FETCHED_WHOLE_BYTES = 8 << 20, 2 << 20
 
 join = posixpath.join
 parent = posixpath.dirname
@@ -31,16 +32,16 @@ name = posixpath.basename
 def resolve(path: PathLike, base: str = "") -> str:
     """Returns an absolute path or URI, reading a relative one from the folder `base`."""
     text = os.path.expanduser(os.fspath(path)).removeprefix("file://")
-    if not _URI.fullmatch(text):
+    if not stores.URI.fullmatch(text):
         text = join(base, text)
-    if uri := _URI.fullmatch(text):
+    if uri := stores.URI.fullmatch(text):
         return uri[1] + posixpath.normpath(uri[2] or "/").rstrip("/")
     return os.path.abspath(text)
 
 
 def is_local(path: str) -> bool:
     """Tells a path on this machine from a URI."""
-    return not _URI.fullmatch(path)
+    return not stores.URI.fullmatch(path)
 
 
 def relative(path: str, folder: str) -> str:
@@ -48,23 +49,17 @@ def relative(path: str, folder: str) -> str:
     return path.removeprefix(folder.rstrip("/") + "/")
 
 
-@functools.cache
-def _file_system(root: str) -> tuple[fs.FileSystem, str]:
-    try:
-        return fs.FileSystem.from_uri(root + "/") if root else (fs.LocalFileSystem(), "")
-    except pa.ArrowException as error:
-        raise Error(f"{root} is not a place that recordmill can reach: {error}") from None
-
-
-def _locate(path: str) -> tuple[fs.FileSystem, str]:
-    uri = _URI.fullmatch(path)
-    system, root = _file_system(uri[1] if uri else "")
-    return system, root.rstrip("/") + uri[2] if uri else path
+def _reaching(path: str) -> contextlib.AbstractContextManager[tuple[fs.FileSystem, str]]:
+    return contextlib.nullcontext((_LOCAL, path)) if is_local(path) else stores.reaching(path)
 
 
 def _info(path: str) -> fs.FileInfo:
-    system, inner = _locate(path)
-    return system.get_file_info(inner)
+    if path and path == stores.bucket_of(
+        path
+    ):  # To ask about a bucket takes a right that reading its objects does not.
+        return fs.FileInfo(path, fs.FileType.Directory)
+    with _reaching(path) as (system, inner):
+        return system.get_file_info(inner)
 
 
 def size(path: str) -> int | None:
@@ -84,21 +79,42 @@ def is_folder(path: str) -> bool:
 
 
 def _entries(folder: str, recursive: bool) -> dict[str, fs.FileInfo]:
-    if not is_folder(folder):
+    if is_local(folder) and not is_folder(folder):
         return {}
-    system, inner = _locate(folder)
-    infos = system.get_file_info(fs.FileSelector(inner, recursive=recursive, allow_not_found=True))
+    with _reaching(folder) as (system, inner):
+        infos = system.get_file_info(fs.FileSelector(inner, recursive=recursive, allow_not_found=True))
     return {relative(info.path, inner): info for info in sorted(infos, key=lambda info: info.path)}
 
 
 def children(folder: str) -> list[str]:
-    """Returns the names of the files and folders directly inside a folder."""
+    """Returns the names directly inside a folder. In a bucket, those of folders may be left out: see `subfolders`."""
     return list(_entries(folder, recursive=False))
+
+
+def subfolders(folder: str) -> list[str]:
+    """Returns the names of the folders directly inside a folder. In a bucket, that takes a listing of all below it."""
+    entries = _entries(folder, recursive=not is_local(folder))
+    return sorted({path.partition("/")[0] for path, info in entries.items() if "/" in path or not info.is_file})
 
 
 def walk(folder: str, recursive: bool = True) -> dict[str, int]:
     """Returns the size of each file below a folder, by its path inside it."""
     return {path: info.size for path, info in _entries(folder, recursive).items() if info.is_file}
+
+
+def sizes(folder: str, paths: Iterable[str]) -> dict[str, int]:
+    """Returns the size of those of the paths inside a folder that are files. In a bucket, it lists their folders."""
+    if is_local(folder):
+        return {path: found for path in paths if (found := size(join(folder, path))) is not None}
+    wanted = set(paths)
+    parents = sorted(set(map(parent, wanted)))
+    listings = threads.each(lambda inner: walk(join(folder, inner).rstrip("/"), recursive=False), parents, folder)
+    listed = {
+        join(inner, file): found
+        for inner, listing in zip(parents, listings, strict=True)
+        for file, found in listing.items()
+    }
+    return {path: found for path, found in listed.items() if path in wanted}
 
 
 def real(path: str) -> str:
@@ -153,22 +169,51 @@ def _local_stamps(inner: str, real_folders: tuple[str, ...]) -> Iterator[tuple[s
             yield from _local_stamps(join(inner, entry.name), (*real_folders, target))
 
 
-def open_input(path: str) -> pa.NativeFile:
-    """Opens a file for random access, without decompressing it."""
-    system, inner = _locate(path)
-    return system.open_input_file(inner)
+def open_input(path: str, known: Stamp | None = None) -> pa.NativeFile:
+    """Opens a file for random access. In a bucket each read is a request, and a `known` stamp saves some more."""
+    if is_local(path):
+        return _LOCAL.open_input_file(path)
+    ranges = None if known and known.size <= _FETCHED_WHOLE_BYTES else stores.open_ranges(path, known)
+    return pa.PythonFile(ranges or stores.downloaded(path), "r")
+
+
+def open_stream(path: str) -> pa.NativeFile:
+    """Opens a file to be read from its start."""
+    return open_input(path) if is_local(path) else pa.PythonFile(stores.open_stream(path), "r")
+
+
+@contextlib.contextmanager
+def open_unzipped(path: str) -> Iterator[pa.NativeFile]:
+    """Like `open_stream`, but undoes gzip. It goes by the first bytes, not by the name."""
+    if is_local(path):
+        stream = open_input(path)
+        head = stream.read_at(len(_GZIP_MAGIC), 0)
+        stream.seek(0)
+    else:
+        stream = pa.PythonFile(download := stores.open_stream(path), "r")
+        head = download.peek()
+    with stream:
+        yield pa.CompressedInputStream(stream, "gzip") if head.startswith(_GZIP_MAGIC) else stream
+
+
+def can_be_cut(path: str, known: Stamp | None = None) -> bool:
+    """Tells whether a reader can start in the middle of what `open_unzipped` gives."""
+    if not is_local(path) and stores.open_ranges(path, known) is None:
+        return False
+    with open_input(path, known) as file:
+        return bool(file.read(len(_GZIP_MAGIC)) != _GZIP_MAGIC)
 
 
 def read(path: str) -> bytes:
     """Returns all of a file's bytes."""
-    with open_input(path) as file:
+    with open_input(path) if is_local(path) else stores.open_stream(path) as file:
         return bytes(file.read())
 
 
 def checksum(path: str) -> int:
     """Returns a file's CRC-32C."""
     total = 0
-    with open_input(path) as file:
+    with open_stream(path) as file:
         while data := file.read(_COPY_BYTES):
             total = google_crc32c.extend(total, data)
     return total
@@ -198,12 +243,16 @@ def create(path: str) -> contextlib.AbstractContextManager[pa.NativeFile]:
 @contextlib.contextmanager
 def create_in(folder: str, final_name: Callable[[], str]) -> Iterator[pa.NativeFile]:
     """Like `create`, for a file whose name is known only once it is written."""
+    if not is_local(folder):
+        with tempfile.NamedTemporaryFile() as spool:
+            with _LOCAL.open_output_stream(spool.name, compression=None) as file:
+                yield file
+            stores.upload(spool.name, join(folder, final_name()))
+        return
     make_folder(folder)
-    # An object store shows an upload when it is closed, even on the way out of an error, so it needs the draft too.
     draft = join(folder, f".{uuid.uuid4().hex}.draft")
-    system, inner = _locate(draft)
     try:
-        with system.open_output_stream(inner, compression=None) as file:
+        with _LOCAL.open_output_stream(draft, compression=None) as file:
             yield file
         move(draft, join(folder, final_name()))
     except BaseException:
@@ -218,34 +267,61 @@ def write(path: str, data: bytes | str | pa.Buffer) -> None:
 
 
 def copy(source: str, target: str) -> None:
-    """Copies a file, also from one file system to another."""
-    with open_input(source) as reader, create(target) as writer:
-        while data := reader.read_buffer(_COPY_BYTES):
-            writer.write(data)
+    """Copies a file, also from one file system to another. Within a bucket, its bytes stay there."""
+    if is_local(source) and not is_local(target):
+        stores.upload(source, target)
+    elif not is_local(source) and stores.bucket_of(source) == stores.bucket_of(target):
+        with _reaching(source) as (system, inner_source), _reaching(target) as (_, inner_target):
+            system.copy_file(inner_source, inner_target)
+    else:
+        with open_stream(source) as reader, create(target) as writer:
+            while data := reader.read_buffer(_COPY_BYTES):
+                writer.write(data)
 
 
 def copy_tree(source: str, target: str) -> None:
     """Copies every file under a folder."""
-    for path in walk(source):
-        copy(join(source, path), join(target, path))
+    threads.each(lambda path: copy(join(source, path), join(target, path)), walk(source), source, target)
+
+
+@contextlib.contextmanager
+def built_locally(folder: str) -> Iterator[str]:
+    """Gives a local path to write a folder's files at: the folder itself, or one whose files are then uploaded."""
+    if is_local(folder):
+        yield folder
+        return
+    with tempfile.TemporaryDirectory() as local:
+        yield local
+        copy_tree(local, folder)
 
 
 def move(source: str, target: str) -> None:
-    """Moves a file within one file system, and makes the target's folder."""
+    """Moves a file out of a scratch folder. A bucket can only copy, so there the file goes when its folder does."""
+    if not is_local(source):
+        return copy(source, target)
     make_folder(parent(target))
-    system, inner = _locate(source)
-    system.move(inner, _locate(target)[1])
+    _LOCAL.move(source, target)
 
 
 def delete(path: str) -> None:
     """Deletes a file, if it is there."""
-    system, inner = _locate(path)
-    with contextlib.suppress(FileNotFoundError):
+    with contextlib.suppress(FileNotFoundError), _reaching(path) as (system, inner):
         system.delete_file(inner)
 
 
 def delete_tree(folder: str) -> None:
     """Deletes a folder and all that it holds, if it is there."""
-    if is_folder(folder):
-        system, inner = _locate(folder)
-        system.delete_dir(inner)
+    if folder.startswith(("gs:", "gcs:")):  # Arrow's own way ends in an error, at a folder that was never an object.
+        threads.each(delete, [join(folder, path) for path in walk(folder)], folder)
+    elif is_folder(folder):
+        with _reaching(folder) as (system, inner):
+            system.delete_dir(inner)
+
+
+def delete_if_empty(folder: str) -> None:
+    """Deletes a folder that holds nothing. On S3, Arrow leaves an object in the place of one."""
+    if is_local(folder):
+        with contextlib.suppress(OSError):
+            os.rmdir(folder)
+    elif not walk(folder):
+        delete_tree(folder)

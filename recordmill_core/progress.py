@@ -9,6 +9,7 @@ import logging
 import sys
 import threading
 import time
+import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
@@ -75,6 +76,14 @@ def say(message: str) -> None:
     """Prints a line of progress. The command line shows it, and the API does not."""
     if _shown.is_set():
         print(message, file=sys.stderr, flush=True)
+
+
+def warn(message: str) -> None:
+    """Says what the user should know though they did not ask: as a line, or from the API as a warning."""
+    if _shown.is_set():
+        say(f"  ! {message}")
+    else:
+        warnings.warn(message, stacklevel=2)
 
 
 @contextlib.contextmanager
