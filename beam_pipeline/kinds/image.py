@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import io
 import itertools
-from collections.abc import Iterable, Sequence
-from typing import TYPE_CHECKING, Annotated, Literal, NamedTuple, Self
+from collections.abc import Callable, Iterable, Sequence
+from typing import TYPE_CHECKING, Annotated, Literal, NamedTuple, Self, TypeVar
 
 import numpy as np
 import pyarrow as pa
@@ -18,8 +18,8 @@ from beam_pipeline.kinds.readers import ColumnReader, LookupReader, TypedColumn
 from beam_pipeline.parsing import cells
 from beam_pipeline.parsing.faults import Faults
 from beam_pipeline.sources.columns import descend
-from recordmill_core import arrays, files, limits
-from recordmill_core.errors import Error
+from recordmill_core import arrays, files, limits, stores, threads
+from recordmill_core.errors import Error, StoreError, raise_if_passing
 from recordmill_core.folder.tensors import Tensor
 from recordmill_core.options import Path
 from recordmill_core.process import import_tensorflow
@@ -28,6 +28,7 @@ from recordmill_core.storage import Storage
 if TYPE_CHECKING:
     import tensorflow as tf
 
+Found = TypeVar("Found")
 _Side = Annotated[int, Field(ge=1, le=4096)]
 _STORAGE = Storage(type="bytes")
 _UNREADABLE = "the image file cannot be read"
@@ -71,13 +72,16 @@ def _locate(path: str, folders: Sequence[str]) -> _Location:
         try:
             found = files.resolve(path, folder)
             # A cell is data, so it may not send a job to another host than the one that the spec names.
-            if not files.is_local(found) and found.split("/")[:3] != folder.split("/")[:3]:
+            if not files.is_local(found) and stores.bucket_of(found) != stores.bucket_of(folder):
                 reason = "it is on another host than `folder`"
             elif 0 < (size := files.size(found) or 0) <= limits.ROW_BYTES:
                 return _Location(found, size)
             else:
                 reason = "the image file does not exist, is empty or is too large"
-        except (OSError, ValueError, Error):
+        except StoreError:
+            raise
+        except (OSError, ValueError, Error) as error:
+            raise_if_passing(error, path)
             reason = _UNREADABLE
     return _Location(reason=reason)
 
@@ -88,8 +92,23 @@ def _fetch(path: str | None, folders: Sequence[str]) -> tuple[bytes | None, str]
     found = _locate(path, folders)
     try:
         return None if found.reason else files.read(found.path), found.reason
-    except OSError:
+    except OSError as error:
+        raise_if_passing(error, found.path)
         return None, _UNREADABLE
+
+
+def _size(path: str | None, folders: Sequence[str]) -> int:
+    return _locate(path, folders).size if path else 0
+
+
+def _for_each(
+    function: Callable[[str | None, Sequence[str]], Found],
+    paths: Sequence[str | None],
+    folders: Iterable[Sequence[str]],
+) -> list[Found]:
+    """Calls a function on each path and the folders to try it from; in a bucket, on many at once."""
+    rows = list(zip(paths, folders, strict=False))
+    return threads.each(lambda row: function(*row), rows, *{folder for _, tried in rows for folder in tried})
 
 
 class Image(Kind):
@@ -120,7 +139,7 @@ class Image(Kind):
             return self
         paths = sample.drop_null()[:20].to_pylist()
         folders = [*hints.folders, self.folder or ""]
-        found = [sum(_locate(path, [folder]).size > 0 for path in paths) for folder in folders]
+        found = [np.count_nonzero(_for_each(_size, paths, itertools.repeat([folder]))) for folder in folders]
         return self.with_inferred(folder=folders[int(np.argmax(found))])
 
     @property
@@ -129,7 +148,7 @@ class Image(Kind):
 
     def finds(self, paths: pa.Array) -> bool:
         """Tells whether any of the paths leads to a file."""
-        return any(_locate(path, [self.folder or ""]).size for path in paths.to_pylist())
+        return any(_for_each(_size, paths.to_pylist(), itertools.repeat([self.folder or ""])))
 
     def paths(self, values: pa.Array, faults: Faults) -> list[str | None]:
         """Reads cells that are text as paths."""
@@ -146,7 +165,7 @@ class Image(Kind):
         if arrays.is_bytes(values.type):
             found = [(encoded or None, "") for encoded in values.to_pylist()]
         else:
-            found = list(map(_fetch, self.paths(values, faults), folders))
+            found = _for_each(_fetch, self.paths(values, faults), folders)
         reasons = np.array([reason or (_why_unreadable(encoded) if encoded else "") for encoded, reason in found])
         for reason in sorted(set(reasons.tolist()) - {""}):
             faults.add(reasons == reason, reason)
@@ -184,8 +203,7 @@ class _ImageReader(ColumnReader[Image]):
     def added_bytes(self, raw: pa.Array, folders: Iterable[str]) -> np.ndarray | int:
         if not arrays.is_text((values := cells.single(raw, Faults())).type):
             return 0
-        rows = zip(self.kind.paths(values, Faults()), self._folders_to_try(folders), strict=False)
-        return np.array([_locate(path, tried).size if path else 0 for path, tried in rows], np.int64)
+        return np.array(_for_each(_size, self.kind.paths(values, Faults()), self._folders_to_try(folders)), np.int64)
 
     def read(self, raw: pa.Array, folders: Iterable[str] = ()) -> TypedColumn:
         images = self.kind.read_from(raw, self._folders_to_try(folders), faults := Faults())
@@ -198,5 +216,4 @@ class _LookedUpImageReader(LookupReader[Image]):
         return _ImageReader(self.kind).other_folders
 
     def added_bytes(self, raw: pa.Array, folders: Iterable[str]) -> np.ndarray | int:
-        paths = filter(None, self.lookup.table.to_pylist())
-        return max((_locate(path, [self.kind.folder or ""]).size for path in paths), default=0)
+        return max(_for_each(_size, self.lookup.table.to_pylist(), itertools.repeat([self.kind.folder or ""])))

@@ -16,7 +16,7 @@ from beam_pipeline.sources.base import ORIGIN, File, Part
 from beam_pipeline.sources.columns import NoColumn
 from beam_pipeline.sources.reader import Reader, ReadLog
 from beam_pipeline.spec.spec import Spec
-from recordmill_core import arrays, files
+from recordmill_core import arrays, files, threads
 from recordmill_core.errors import Error
 from recordmill_core.folder.code import Code
 
@@ -28,7 +28,14 @@ def read_sample(reader: Reader, sources: Sequence[File], log: ReadLog) -> list[p
     chosen = [file for file in sources if file.size]
     chosen = chosen[:: max(1, len(chosen) // _FILES)]
     reader = dataclasses.replace(reader, block_bytes=reader.block_bytes // 8 // min(4, len(chosen) or 1))
-    return [block for file in chosen if (block := next(reader.blocks([Part(file)], log), None)) is not None]
+
+    def first_block(file: File) -> tuple[pa.Table | None, ReadLog]:
+        return next(reader.blocks([Part(file)], file_log := ReadLog()), None), file_log
+
+    firsts = threads.each(first_block, chosen, *(file.path for file in chosen))
+    for _, file_log in firsts:
+        log.add(file_log)
+    return [block for block, _ in firsts if block is not None]
 
 
 def join_samples(columns: Sequence[pa.Array | pa.ChunkedArray]) -> pa.Array:

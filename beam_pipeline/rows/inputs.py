@@ -10,7 +10,7 @@ from beam_pipeline.sources.listing import Listing, list_files
 from beam_pipeline.spec.spec import Spec
 from recordmill_core import files
 from recordmill_core.folder.code import Code
-from recordmill_core.folder.staging import Scratch
+from recordmill_core.folder.scratch import Scratch
 
 
 def paths_in(data: object) -> list[str]:

@@ -13,7 +13,7 @@ import pyarrow as pa
 from beam_pipeline.sources.columns import ColumnSelection
 from beam_pipeline.sources.options import SourceOptions
 from recordmill_core import arrays, files
-from recordmill_core.errors import Error
+from recordmill_core.errors import Error, StoreError, raise_if_passing
 
 # A block is a table of cells, with these columns beside them. No header can hold the names.
 FILE = "\0file"  # The file's index.
@@ -24,7 +24,6 @@ RECORD_HASH = "\0record_hash"  # The same, but equal for the rows that were expl
 FAULT = "\0fault"  # Why the row could not be read at all; its cells are then null.
 RAW = "\0raw"  # The start of such a row's text.
 ORIGIN = (FILE, ROW, LINE, ROW_HASH, RECORD_HASH, FAULT, RAW)
-_GZIP_MAGIC = b"\x1f\x8b\x08"
 
 
 @dataclass(frozen=True)
@@ -48,6 +47,14 @@ class File:
     def __str__(self) -> str:
         return self.title or self.path
 
+    def open(self) -> pa.NativeFile:
+        """Opens it for random access."""
+        return files.open_input(self.path, self.stamp)
+
+    def can_be_cut(self) -> bool:
+        """Tells whether a worker can start reading in its middle."""
+        return files.can_be_cut(self.path, self.stamp)
+
     def check_unchanged(self) -> None:
         if self.stamp and files.stamp(self.path) != self.stamp:
             raise Error(
@@ -59,6 +66,8 @@ class File:
         """Stops a job whose file changes under it, which would otherwise read a mixture, or blame the file's form."""
         try:
             yield
+        except StoreError:
+            raise
         except Exception:
             self.check_unchanged()
             raise
@@ -139,33 +148,30 @@ def block(
     return pa.table([*cells.columns, *origin, faults, raw], [*cells.column_names, ROW, LINE, FAULT, RAW])
 
 
-def is_gzip(file: pa.NativeFile) -> bool:
-    """Goes by the first bytes, not the name, and leaves the file at its start."""
-    head = file.read(len(_GZIP_MAGIC))
-    file.seek(0)
-    return bool(head == _GZIP_MAGIC)
+@contextlib.contextmanager
+def naming_file(file: File, verb: str = "read") -> Iterator[None]:
+    """Blames the file for what goes wrong in reading it, unless that is a fault of the disk's that may pass."""
+    try:
+        yield
+    except (OSError, pa.ArrowException) as error:
+        raise_if_passing(error, file.path)
+        cause = "" if getattr(error, "errno", None) else "; it may be damaged or cut short"
+        raise Error(f"{file} cannot be {verb}{cause}: {error}") from None
 
 
 @contextlib.contextmanager
 def open_part(part: Part, encoding: str = "utf-8") -> Iterator[pa.NativeFile]:
     """Opens a part's bytes, unzipped and as UTF-8, and names the file in whatever goes wrong."""
     try:
-        with files.open_input(part.file.path) as file:
-            if part.end is not None:
-                yield file.get_stream(part.start, part.size)
+        with naming_file(part.file):
+            if part.end is None:
+                with files.open_unzipped(part.file.path) as stream:
+                    yield pa.transcoding_input_stream(stream, encoding, "utf-8")
             else:
-                stream = pa.CompressedInputStream(file, "gzip") if is_gzip(file) else file
-                yield pa.transcoding_input_stream(stream, encoding, "utf-8")
+                with part.file.open() as file:
+                    yield file.get_stream(part.start, part.size)
     except UnicodeError as error:
         raise Error(f"{part.file} is not {encoding} text ({error}). Set source.encoding to its encoding.") from None
-    except (OSError, pa.ArrowException) as error:
-        raise Error(f"{part.file} cannot be read; it may be damaged or cut short: {error}") from None
-
-
-def can_be_cut(file: File) -> bool:
-    """Tells whether a worker can start reading in the middle of a file."""
-    with files.open_input(file.path) as opened:
-        return not is_gzip(opened)
 
 
 def join_parts(parts: Sequence[Part], size: int) -> list[Part]:

@@ -8,9 +8,9 @@ import re
 from collections.abc import Collection, Iterator
 
 from recordmill_core import files
-from recordmill_core.errors import Error
+from recordmill_core.errors import Error, StoreError
 from recordmill_core.folder.manifest import CHECKPOINTS, LOGS, Manifest, ModelCard, Predictions
-from recordmill_core.folder.staging import PREFIX
+from recordmill_core.folder.scratch import PREFIX
 
 HIDDEN, OTHER, LINK, OUTPUT = "hidden", "not data", "links to files that are read", "earlier output of recordmill"
 _HIDDEN = re.compile(r"(^|/)(\.[^/]*|_[^/=]*)(/|$)")
@@ -51,10 +51,14 @@ def _earlier_outputs(root: str, everything: Collection[str]) -> dict[str, str]:
     for path in everything:
         if description := _DESCRIPTIONS.get(files.name(path)):
             folder = files.parent(path)
-            with contextlib.suppress(Error):
+            try:
                 inventory = description.read(files.join(root, folder), verify=False).inventory
-                written = [path, *(files.join(folder, inner) for inner in inventory)]
-                outputs |= dict.fromkeys(written, f"{folder or '.'}/")
+            except StoreError:
+                raise
+            except Error:  # Another program's file has that name.
+                continue
+            written = [path, *(files.join(folder, inner) for inner in inventory)]
+            outputs |= dict.fromkeys(written, f"{folder or '.'}/")
         elif found := re.fullmatch(
             rf"(.*/|)({CHECKPOINTS}/last\.(?:zip|npz)|{LOGS}/[^/]+/events\.out\.tfevents[^/]*)", path
         ):

@@ -8,8 +8,8 @@ import pyarrow as pa
 import pyarrow.parquet
 
 from beam_pipeline.sources import sizes
-from beam_pipeline.sources.base import File, Part, Source, block
-from recordmill_core import arrays, files, limits
+from beam_pipeline.sources.base import File, Part, Source, block, naming_file
+from recordmill_core import arrays, limits
 from recordmill_core.errors import Error
 
 _MOST_ROWS = 1 << 16
@@ -21,6 +21,8 @@ class Parquet(Source):
     """Reads Parquet, which is cut between row groups."""
 
     def survey(self, stretch: Part) -> list[Part]:
+        if not stretch.file.can_be_cut():
+            return [stretch]
         with _open(stretch.file) as opened:
             metadata = pyarrow.parquet.read_metadata(opened)
         parts, row, size, total = [], 0, stretch.file.size, metadata.num_rows
@@ -123,8 +125,5 @@ def _without_dictionaries(kind: pa.DataType) -> pa.DataType:
 
 @contextlib.contextmanager
 def _open(file: File) -> Iterator[pa.NativeFile]:
-    try:
-        with files.open_input(file.path) as opened:
-            yield opened
-    except (OSError, pa.ArrowException) as error:
-        raise Error(f"{file} cannot be read as Parquet; it may be damaged or cut short: {error}") from None
+    with naming_file(file, "read as Parquet"), file.open() as opened:
+        yield opened

@@ -3,7 +3,7 @@
 import collections
 import itertools
 import json
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -15,9 +15,11 @@ from beam_pipeline.sources.columns import ColumnSelection, NoColumn, descend, le
 from beam_pipeline.sources.explode import explode
 from beam_pipeline.sources.formats import FORMATS
 from beam_pipeline.sources.options import SourceOptions
-from recordmill_core import arrays
+from recordmill_core import arrays, files, threads
 from recordmill_core.errors import PLEASE_REPORT, Error
 from recordmill_core.hashing import mix
+
+_AHEAD_BYTES, _MOST_AHEAD = 16 << 20, 32
 
 
 class Span(NamedTuple):
@@ -83,18 +85,35 @@ class Reader:
         """Yields the parts' rows in order. Small blocks are joined, since each block has a fixed cost per column."""
         pending: list[pa.Table] = []
         size = 0
-        for part in parts:
-            for table in self._read(part, log):
-                if pending and table.schema != pending[0].schema:
-                    yield pa.concat_tables(pending).combine_chunks()
-                    pending, size = [], 0
-                pending.append(table)
-                size += table.get_total_buffer_size()
-                if size >= self.block_bytes // 2:
-                    yield pa.concat_tables(pending).combine_chunks()
-                    pending, size = [], 0
+        for table in self._tables(list(parts), log):
+            if pending and table.schema != pending[0].schema:
+                yield pa.concat_tables(pending).combine_chunks()
+                pending, size = [], 0
+            pending.append(table)
+            size += table.get_total_buffer_size()
+            if size >= self.block_bytes // 2:
+                yield pa.concat_tables(pending).combine_chunks()
+                pending, size = [], 0
         if pending:
             yield pa.concat_tables(pending).combine_chunks()
+
+    def _tables(self, parts: Sequence[Part], log: ReadLog) -> Iterator[pa.Table]:
+        """Parts in a bucket are begun ahead of their turn, so that no request holds up the work."""
+        if len(parts) < 2 or all(files.is_local(part.file.path) for part in parts):
+            for part in parts:
+                yield from self._read(part, log)
+            return
+
+        def begin(part: Part) -> tuple[Iterator[pa.Table], ReadLog]:
+            # Most parts are one table, so to ask for two is to finish with them.
+            return threads.begun(self._read(part, part_log := ReadLog()), 2), part_log
+
+        count = _AHEAD_BYTES * len(parts) // max(1, sum(part.size for part in parts))
+        for tables, part_log in threads.ahead(begin, parts, min(_MOST_AHEAD, max(1, count))):
+            try:
+                yield from tables
+            finally:
+                log.add(part_log)
 
     def _read(self, part: Part, log: ReadLog) -> Iterator[pa.Table]:
         file, source, end_row = part.file, self.source(part.file), part.first_row

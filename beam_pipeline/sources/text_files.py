@@ -23,9 +23,9 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from beam_pipeline.sources.base import File, Part, Source, can_be_cut, join_parts, open_part
+from beam_pipeline.sources.base import File, Part, Source, join_parts, open_part
 from beam_pipeline.sources.lines import Rows, Syntax, whole_lines
-from recordmill_core import arrays, files, limits
+from recordmill_core import arrays, limits
 from recordmill_core.errors import Error
 
 _LINE_END = re.compile(rb"\r\n|\n|\r(?=[^\n])")
@@ -134,7 +134,7 @@ class TextSource(Source):
                     raise Error(f"{part.file}, line {part.first_line}: a quote opens and never closes. {QUOTE_ADVICE}")
 
     def ranges(self, file: File) -> list[Part]:
-        if self.options.encoding != "utf-8" or not can_be_cut(file):
+        if self.options.encoding != "utf-8" or not file.can_be_cut():
             return [Part(file)]
         dialect, step = self.dialect(file), min(self.block_bytes, _SURVEY_BYTES)
         starts = range(dialect.offset, file.size, step)
@@ -144,7 +144,7 @@ class TextSource(Source):
         """Counts the rows that start in a stretch, both ways: only the stretches before it know which is right."""
         if stretch.end is None:
             return _Survey(stretch, 0, ())
-        with files.open_input(stretch.file.path) as file:
+        with stretch.file.open() as file:
             is_first = stretch.start == stretch.plan.offset
             start = stretch.start if is_first else _next_line(file, stretch.start, stretch.file)
             data = file.read_at(_next_line(file, stretch.end, stretch.file) - start, start)

@@ -1,16 +1,12 @@
 """TFRecords of Example or SequenceExample, with every checksum verified."""
 
-import struct
 from collections.abc import Iterator
 
-import numpy as np
 import pyarrow as pa
 
-from beam_pipeline.sources.base import File, Part, Source, block, can_be_cut, open_part
-from recordmill_core import limits, records
-from recordmill_core.errors import Error
+from beam_pipeline.sources.base import Part, Source, block, open_part
+from recordmill_core import record_files
 
-_LENGTH = struct.Struct("<Q")
 _DECODED_AT_ONCE = 4096
 _FEATURE_LISTS = "\x01feature_lists"  # No feature has this name.
 
@@ -23,12 +19,13 @@ class TFRecord(Source):
 
     def survey(self, stretch: Part) -> list[Part]:
         """Walks the whole file, since only a record's length says where the next one starts."""
-        if not can_be_cut(stretch.file):
+        if not stretch.file.can_be_cut():
             return [stretch]
         parts, start = [], 0
-        for _, offsets, row in _chunks(stretch, self.block_bytes):
-            parts.append(Part(stretch.file, start, start + int(offsets[-1]), row))
-            start += int(offsets[-1])
+        with open_part(stretch) as stream:
+            for _, offsets, row in record_files.chunks(stream, self.block_bytes, str(stretch.file)):
+                parts.append(Part(stretch.file, start, start + int(offsets[-1]), row))
+                start += int(offsets[-1])
         return parts
 
     def read(self, part: Part) -> Iterator[pa.Table]:
@@ -40,45 +37,8 @@ class TFRecord(Source):
 
 def verified_payloads(part: Part, block_bytes: int) -> Iterator[tuple[list[bytes], int]]:
     """Yields the contents of a part's records in chunks, each with the number of its first record."""
-    for data, offsets, row in _chunks(part, block_bytes):
-        payloads = records.payloads_of(data, offsets)
-        word_at = np.ndarray(len(data) - 3, "<u4", data, strides=(1,))
-        lengths, which = np.unique(np.diff(offsets) - records.FRAME_BYTES, return_inverse=True)
-        heads = records.checksums([_LENGTH.pack(length) for length in lengths])[which]
-        tails = records.checksums(payloads)
-        wrong = (word_at[offsets[:-1] + 8] != heads) | (records.tails_of(data, offsets) != tails)
-        if wrong.any():
-            raise _damaged(part.file, row + int(wrong.argmax()))
-        yield payloads, row
-
-
-def _damaged(file: File, row: int) -> Error:
-    return Error(f"{file}, record {row + 1}: the checksum is wrong. The file is damaged, or is not a TFRecord file.")
-
-
-def _extended(rest: bytes, stream: pa.NativeFile, size: int) -> memoryview | None:
-    """Returns `rest` and up to `size` more bytes, read in place into memory that Arrow recycles; None at the end."""
-    data = memoryview(pa.allocate_buffer(len(rest) + size)).cast("B")
-    data[: len(rest)] = rest
-    return data[: len(rest) + count] if (count := stream.readinto(data[len(rest) :])) else None
-
-
-def _chunks(part: Part, block_bytes: int) -> Iterator[tuple[memoryview, np.ndarray, int]]:
-    """Yields bytes, the offsets of the whole records in them, and the number of the first of those."""
-    rest, row, size = b"", part.first_row, part.size if part.end else block_bytes
     with open_part(part) as stream:
-        while data := _extended(rest, stream, max(size, len(rest))):
-            offsets = records.offsets_in(data)
-            if len(offsets) > 1:
-                yield data, offsets, row
-            rest, row = bytes(data[offsets[-1] :]), row + len(offsets) - 1
-            if len(rest) >= records.HEAD_BYTES:
-                if records.checksums([rest[:8]]).astype("<u4").tobytes() != rest[8:12]:
-                    raise _damaged(part.file, row)
-                if _LENGTH.unpack_from(rest)[0] > limits.ROW_BYTES:
-                    raise Error(f"{part.file}, record {row + 1} is over {limits.ROW_BYTES >> 20} MiB, the limit.")
-    if rest:
-        raise Error(f"{part.file} is cut short in record {row + 1}.")
+        yield from record_files.verified(stream, part.size if part.end else block_bytes, str(part.file), part.first_row)
 
 
 def _decode(payloads: list[bytes], row: int) -> Iterator[pa.Table]:
