@@ -52,4 +52,8 @@ def _has_same_transform(spec: Spec, code: Code, old: Manifest, folder: str) -> b
     if old.transform:
         return old.transform == code.digest(spec.transform)
     # Format 1 has no digest, and so nothing to tell one callable from another by.
-    return callable(spec.transform) if was == CALLABLE else Code.read(folder).digest(was) == code.digest(spec.transform)
+    return (
+        callable(spec.transform)
+        if was == CALLABLE
+        else Code.read(old, folder).digest(was) == code.digest(spec.transform)
+    )

@@ -19,6 +19,7 @@ from typing import Any, Self
 
 from recordmill_core import files
 from recordmill_core.errors import Error, suggest
+from recordmill_core.folder.contents import Contents
 from recordmill_core.options import CALLABLE, FunctionRef
 
 FOLDER = "code"
@@ -75,9 +76,10 @@ class Code:
         return Code({**self.texts, **texts})
 
     @classmethod
-    def read(cls, folder: str) -> Self:
-        folder = files.join(folder, FOLDER)
-        return cls({name: files.read_text(files.join(folder, name)) for name in files.walk(folder, recursive=False)})
+    def read(cls, description: Contents, folder: str) -> Self:
+        """Reads the files that a data folder or a model folder holds."""
+        local = description.local_folder(folder, FOLDER)
+        return cls({name: files.read_text(files.join(local, name)) for name in files.walk(local, recursive=False)})
 
     def write(self, folder: str) -> None:
         for name, text in self.texts.items():

@@ -7,7 +7,7 @@ from typing import Annotated, Any, ClassVar, Self
 import google_crc32c
 from pydantic import AfterValidator, Field
 
-from recordmill_core import files
+from recordmill_core import downloads, files, threads
 from recordmill_core.errors import Error
 from recordmill_core.storage import Entry
 
@@ -26,6 +26,11 @@ InnerPath = Annotated[str, AfterValidator(_inside)]
 
 def _checksum(described: dict[str, Any]) -> int:
     return int(google_crc32c.value(json.dumps(described).encode()))
+
+
+def _checksums(folder: str, paths: list[str]) -> dict[str, int]:
+    found = threads.each(files.checksum, [files.join(folder, path) for path in paths], folder)
+    return dict(zip(paths, found, strict=True))
 
 
 class Contents(Entry):
@@ -78,7 +83,7 @@ class Contents(Entry):
         """Returns the description with the inventory of a folder that is ready to be published."""
         found = files.walk(folder)
         sizes = {path: found[path] for path in sorted(self._published(found))}
-        checksums = {path: files.checksum(files.join(folder, path)) for path in sizes if not self._is_shard(path)}
+        checksums = _checksums(folder, [path for path in sizes if not self._is_shard(path)])
         return self.model_copy(update={"inventory": sizes, "checksums": checksums, "job": job})
 
     def _published(self, paths: Iterable[str]) -> set[str]:
@@ -87,27 +92,49 @@ class Contents(Entry):
     def _is_shard(self, path: str) -> bool:
         return False
 
+    def _not_as_written(self, folder: str, path: str, fault: str) -> Error:
+        return Error(f"{files.join(folder, path)} {fault}. Restore it, or make the {self.NOUN} again.")
+
+    def check_sizes(self, folder: str, paths: list[str]) -> None:
+        sizes = files.sizes(folder, paths)
+        for path in paths:
+            if (found := sizes.get(path)) != (written := self.inventory.get(path)):
+                fault = "is missing" if found is None else f"has {found:,} bytes, but was written with {written:,}"
+                raise self._not_as_written(folder, path, fault)
+
+    def _check_checksums(self, folder: str, paths: list[str], copy: str) -> None:
+        for path, checksum in _checksums(copy, [path for path in paths if path in self.checksums]).items():
+            if checksum != self.checksums[path]:
+                if copy != folder:
+                    files.delete(files.join(copy, path))
+                fault = "is damaged: its checksum is not the one that it was written with"
+                raise self._not_as_written(folder, path, fault)
+
     def check_files(self, folder: str, paths: list[str]) -> list[str]:
         """Returns the files' full paths, once each is known to be as it was written."""
-        for path in paths:
-            full_path = files.join(folder, path)
-            found, written = files.size(full_path), self.inventory.get(path)
-            if found != written:
-                fault = "is missing" if found is None else f"has {found:,} bytes, but was written with {written:,}"
-            elif path in self.checksums and files.checksum(full_path) != self.checksums[path]:
-                fault = "is damaged: its checksum is not the one that it was written with"
-            else:
-                continue
-            raise Error(f"{full_path} {fault}. Restore it, or make the {self.NOUN} again.")
+        self.check_sizes(folder, paths)
+        self._check_checksums(folder, paths, folder)
         return [files.join(folder, path) for path in paths]
 
-    def read_json(self, folder: str, path: str) -> Any:
-        (full_path,) = self.check_files(folder, [path])
-        try:
-            return json.loads(files.read(full_path))
-        except ValueError:  # Format 1 has no checksum to say so first.
-            raise Error(f"{full_path} is damaged. Restore it, or make the {self.NOUN} again.") from None
+    def local_files(self, folder: str, paths: list[str]) -> list[str]:
+        """Like `check_files`, but gives paths on this machine: for a folder in a bucket, those of copies."""
+        copy = self._local_copy(folder, paths)
+        return [files.join(copy, path) for path in paths]
 
-    def check_folder(self, folder: str, inner: str) -> str:
-        self.check_files(folder, [path for path in self.inventory if path.startswith(f"{inner}/")])
-        return files.join(folder, inner)
+    def local_folder(self, folder: str, inner: str) -> str:
+        """Like `local_files`, for all the files below `inner`."""
+        paths = [path for path in self.inventory if path.startswith(f"{inner}/")]
+        return files.join(self._local_copy(folder, paths), inner)
+
+    def _local_copy(self, folder: str, paths: list[str]) -> str:
+        self.check_sizes(folder, paths)
+        copy = downloads.local_copy(folder, paths, version=self.job)
+        self._check_checksums(folder, paths, copy)
+        return copy
+
+    def read_json(self, folder: str, path: str) -> Any:
+        (local_path,) = self.local_files(folder, [path])
+        try:
+            return json.loads(files.read(local_path))
+        except ValueError:  # Format 1 has no checksum to say so first.
+            raise self._not_as_written(folder, path, "is damaged") from None

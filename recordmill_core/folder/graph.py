@@ -21,13 +21,13 @@ Tensors = dict[str, Any]
 
 def load_saved_model(description: Contents, folder: str, inner: str) -> Any:
     """Loads a folder's SavedModel, once its files are known to be as they were written."""
-    path = description.check_folder(folder, inner)
+    path = description.local_folder(folder, inner)
     try:
         return tf.saved_model.load(path)
     except (OSError, ValueError, LookupError, RuntimeError, DecodeError, tf.errors.OpError) as error:
         if description.checksums:
             raise
-        raise Error(f"{path} cannot be loaded, so one of its files is damaged: {error}") from None
+        raise Error(f"{folder}/{inner} cannot be loaded, so one of its files is damaged: {error}") from None
 
 
 def feature_spec(storage: Storage) -> tf.io.FixedLenFeature | tf.io.RaggedFeature:

@@ -5,69 +5,19 @@ deletes the old description and files, moves the new files in, and writes the ne
 """
 
 import contextlib
-import errno
 import fcntl
-import hashlib
 import json
 import os
-import time
 import uuid
 from collections.abc import Iterator
 from dataclasses import dataclass
 
 import pydantic
 
-from recordmill_core import files
-from recordmill_core.errors import Error
+from recordmill_core import files, threads
+from recordmill_core.errors import Error, StoreError
 from recordmill_core.folder.contents import UNFINISHED, Contents, InnerPath
-
-PREFIX = ".recordmill-"
-
-
-@dataclass(frozen=True)
-class Scratch:
-    """A job's own hidden folder. The job may go on only while the claim in it stands."""
-
-    root: str
-
-    @property
-    def id(self) -> str:
-        return files.name(self.root).rpartition(".")[2]
-
-    def temp(self, *path: str) -> str:
-        return files.join(self.root, "temp", *path)
-
-    def claim(self) -> None:
-        files.write(files.join(self.root, "claim"), "")
-
-    def check(self) -> None:
-        """Stops a worker whose job has failed, was interrupted, or has given way to a later one."""
-        if not files.is_file(files.join(self.root, "claim")):
-            raise Error(self.failure() or f"another job has taken over {files.parent(self.root)}.")
-
-    @contextlib.contextmanager
-    def guard(self) -> Iterator[None]:
-        """Keeps the first user error of a job for its launcher, since runners garble exceptions."""
-        self.check()
-        try:
-            yield
-        except Error as error:
-            if files.is_file(claim := files.join(self.root, "claim")):
-                with contextlib.suppress(OSError):
-                    files.write(files.join(self.root, "error"), str(error))
-                    files.delete(claim)
-            raise
-
-    def failure(self) -> str | None:
-        path = files.join(self.root, "error")
-        return files.read(path).decode() if files.is_file(path) else None
-
-    def discard(self) -> None:
-        files.delete(files.join(self.root, "claim"))
-        for _ in range(20):  # A worker may write once more before it sees that the claim is gone.
-            with contextlib.suppress(OSError):
-                return files.delete_tree(self.root)
-            time.sleep(0.1)
+from recordmill_core.folder.scratch import Scratch, claimed, new_root
 
 
 @dataclass(frozen=True)
@@ -98,42 +48,69 @@ class Staging(Scratch):
             refuse_replacing(self.out, self.description, self.overwrite)
         return owned
 
-    def refuse_others(self, paths: set[str], owned: set[str]) -> None:
-        for path in sorted(paths - owned):
-            if files.is_file(full := files.join(self.out, path)):
-                raise Error(f"{full} is in the way, and recordmill did not write it. Move it, or choose another --out.")
-
-    def holds_everything(self) -> bool:
-        """Tells whether no attempt to publish has begun."""
-        return files.is_file(files.join(self.root, "claim")) and not files.is_file(self.temp(self.description.FILE))
+    def refuse_others(self, paths: set[str]) -> set[str]:
+        """Refuses to go on if a file that recordmill did not write is at one of the paths; or returns `owned`."""
+        # In this order, since another attempt to publish lists its files before it moves them.
+        present = files.sizes(self.out, paths)
+        owned = self.owned()
+        if others := sorted(present.keys() - owned):
+            full = files.join(self.out, others[0])
+            raise Error(f"{full} is in the way, and recordmill did not write it. Move it, or choose another --out.")
+        return owned
 
     def publish(self, description: Contents) -> None:
-        """A runner may call this again after any step of it, so the first call records what is to be done."""
-        final, published = self.temp(description.FILE), files.join(self.out, description.FILE)
-        if not files.is_file(final):
-            if files.is_file(published) and self.description.read(self.out, verify=False).job == self.id:
-                return self._finish()
-            self.check()
-            # Written now, so that a full disk stops the job while the old folder is still whole.
-            files.write(final, description.describing(self.new(), self.id).as_json())
-        self.check()
-        paths, owned = set(self.description.read(self.temp()).inventory), self.owned()
-        waiting = paths & set(files.walk(self.new()))
-        self.refuse_others(paths, owned)
-        files.write(self.temp(UNFINISHED), json.dumps(sorted(owned | paths)))
-        files.move(self.temp(UNFINISHED), files.join(self.out, UNFINISHED))
-        for path in (description.FILE, *(owned - paths)):
-            files.delete(files.join(self.out, path))
-        _prune(self.out, owned - paths)
-        for path in waiting:
-            files.move(self.new(path), files.join(self.out, path))
-        self.check()
-        files.move(final, published)
-        self._finish()
-
-    def _finish(self) -> None:
+        """Takes what `describing` gave. A runner may call this again at any point of it, also while it is running."""
+        with self.keeping_errors():
+            try:
+                if not self._is_published():
+                    self._swap(description)
+            except StoreError:
+                raise
+            except (Error, FileNotFoundError):  # Another attempt may have finished, and cleared the scratch folder.
+                if not self._is_published() and not self._restore(description):
+                    self.check_now()
+                    raise
         files.delete(files.join(self.out, UNFINISHED))
         self.discard()
+
+    def _is_published(self) -> bool:
+        exists = files.is_file(files.join(self.out, self.description.FILE))
+        return exists and self.description.read(self.out, verify=False).job == self.id
+
+    def _swap(self, description: Contents) -> None:
+        """All that appears in `out` is moved from the scratch folder, so a job that has lost it can add nothing."""
+        final, journal = (self.temp(uuid.uuid4().hex) for _ in range(2))
+        paths = set(description.inventory)
+        owned = self.refuse_others(paths)
+        # Written now, so that a full disk stops the job while the old folder is still whole.
+        files.write(final, description.as_json())
+        files.write(journal, json.dumps(sorted(owned | paths)))
+        self.check_now()
+        files.move(journal, files.join(self.out, UNFINISHED))
+        if self._is_published():
+            return
+        files.delete(files.join(self.out, description.FILE))
+        threads.each(files.delete, [files.join(self.out, path) for path in owned - paths], self.out)
+        _prune(self.out, owned - paths)
+        threads.each(self._move_in, paths, self.out)
+        description.check_sizes(self.out, sorted(paths))
+        self.check_now()
+        files.move(final, files.join(self.out, description.FILE))
+
+    def _move_in(self, path: str) -> None:
+        with contextlib.suppress(FileNotFoundError):  # Another attempt has moved it.
+            files.move(self.new(path), files.join(self.out, path))
+
+    def _restore(self, description: Contents) -> bool:
+        """Writes the description again if this attempt was held up, and deleted it in the place of the old one."""
+        if files.sizes(self.out, [description.FILE, UNFINISHED]):
+            return False
+        try:
+            description.check_files(self.out, list(description.inventory))
+        except Error:
+            return False
+        files.write(files.join(self.out, description.FILE), description.as_json())
+        return True
 
 
 def _prune(out: str, paths: set[str]) -> None:
@@ -167,35 +144,6 @@ def _locked(out: str) -> Iterator[None]:
         os.close(descriptor)
 
 
-@contextlib.contextmanager
-def claimed(scratch: Scratch) -> Iterator[None]:
-    """Claims a scratch folder, and discards it if the job fails."""
-    try:
-        scratch.claim()
-        yield
-    except BaseException as error:
-        failure = scratch.failure() if isinstance(error, Exception) else None
-        scratch.discard()
-        if failure:
-            raise Error(failure) from None
-        if os.strerror(errno.ENOSPC) in str(error):  # TensorFlow and Beam each wrap it in an error of their own.
-            raise Error(f"the disk that holds {files.parent(scratch.root)} is full. Nothing was replaced.") from None
-        raise
-
-
-def scratch_beside(path: str) -> Scratch:
-    """Returns a scratch folder for a job that writes one file, having cleared those of earlier jobs for that file."""
-    folder, mark = files.parent(path), f"{PREFIX}{hashlib.sha256(path.encode()).hexdigest()[:8]}."
-    _clear(folder, mark)
-    return Scratch(files.join(folder, mark + uuid.uuid4().hex[:12]))
-
-
-def _clear(folder: str, mark: str) -> None:
-    for child in files.children(folder):
-        if child.startswith(mark):
-            Scratch(files.join(folder, child)).discard()
-
-
 def refuse_replacing(out: str, description: type[Contents], overwrite: bool) -> None:
     """Raises an Error if `out` holds a published folder that may not be replaced."""
     if not overwrite and files.is_file(files.join(out, description.FILE)):
@@ -208,10 +156,9 @@ def stage(out: str, description: type[Contents], overwrite: bool, entries: tuple
     if files.is_file(out):
         raise Error(f"{out} is a file, but --out must be a folder.")
     with _locked(out):
-        staging = Staging(files.join(out, f"{PREFIX}job.{uuid.uuid4().hex[:12]}"), description, overwrite)
-        inner = {files.join(entry, path) for entry in entries for path in files.walk(files.join(out, entry))}
-        visible = {path for path in inner if not files.name(path).startswith(".")}
-        staging.refuse_others(visible | set(entries), staging.owned())
-        _clear(out, f"{PREFIX}job.")
+        staging = Staging(new_root(out), description, overwrite)
+        below = threads.each(lambda entry: files.walk(files.join(out, entry)), entries, out)
+        inner = {files.join(entry, path) for entry, paths in zip(entries, below, strict=True) for path in paths}
+        staging.refuse_others({path for path in inner if not files.name(path).startswith(".")} | set(entries))
         with claimed(staging):
             yield staging

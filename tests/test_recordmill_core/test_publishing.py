@@ -1,6 +1,7 @@
 """The output folder is whole or absent, whatever happens to the job."""
 
 import contextlib
+import errno
 import itertools
 import os
 import resource
@@ -12,11 +13,12 @@ from pathlib import Path
 
 import pandas as pd
 import pytest
-from helpers import ALL_TRAIN, cli, command, fails, tensors, write
+from helpers import ALL_TRAIN, cli, command, fails, read_cells, tensors, write
 
 import recordmill
 from beam_pipeline.prepare import pipeline
 from recordmill_core import files
+from recordmill_core.errors import StoreError
 from recordmill_core.folder.manifest import Manifest, Predictions
 from recordmill_core.folder.staging import stage
 
@@ -82,9 +84,10 @@ def publish(folder, names, retry=False):
     with stage(str(folder), Predictions, True, ()) as staging:
         for name in names:
             files.write(staging.new(name), names)
+        description = Predictions(rows=len(names), unscored=0).describing(staging.new(), staging.id)
         for _ in range(3 if retry else 1):
             with contextlib.suppress(ConnectionError):
-                staging.publish(Predictions(rows=len(names), unscored=0))
+                staging.publish(description)
 
 
 @pytest.mark.parametrize("is_retried", [False, True])
@@ -133,6 +136,42 @@ def test_the_final_swap_survives_a_stop_at_every_step(tmp_path, is_retried):
     assert seen == ({"bcd"} if is_retried else {"ab", "unfinished", "bcd"})
 
 
+@pytest.mark.parametrize("nth", range(11))
+def test_an_attempt_to_publish_may_be_overtaken_by_its_twin_at_any_step(tmp_path, monkeypatch, nth):
+    publish(tmp_path, "ab")
+    calls = itertools.count()
+
+    def held_up(function):
+        def call(*arguments):
+            if next(calls) == nth:
+                staging.publish(description)
+            return function(*arguments)
+
+        return call
+
+    with stage(str(tmp_path), Predictions, True, ()) as staging:
+        for name in "bcd":
+            files.write(staging.new(name), "new")
+        description = Predictions(rows=3, unscored=0).describing(staging.new(), staging.id)
+        for name in ("move", "delete"):
+            monkeypatch.setattr(files, name, held_up(getattr(files, name)))
+        staging.publish(description)
+    assert next(calls) > nth and Predictions.read(str(tmp_path)) == description
+    assert {path.name: path.read_text() for path in tmp_path.glob("[!_]*")} == dict.fromkeys("bcd", "new")
+
+
+def test_a_disk_that_fails_once_leaves_the_claim(tmp_path, monkeypatch):
+    def fail(path):
+        raise OSError(errno.EIO, "Input/output error")
+
+    write(tmp_path, {"a.csv": "x\n1\n"})
+    monkeypatch.setattr(files, "open_unzipped", fail)
+    with stage(str(tmp_path / "out"), Predictions, False, ()) as staging:
+        with pytest.raises(StoreError, match="cannot be reached"), staging.guard():
+            read_cells(tmp_path / "a.csv", {"x": "number"})
+        staging.check_now()
+
+
 def test_a_retried_bundle_writes_each_row_once(tmp_path, monkeypatch):
     real, attempts = pipeline.write_task, []
 
@@ -142,8 +181,8 @@ def test_a_retried_bundle_writes_each_row_once(tmp_path, monkeypatch):
                 "beam_pipeline.prepare.writing._TaskWriter._measure",
                 lambda self: (_ for _ in ()).throw(ConnectionError()),
             )
-            real(task, writing)
-        attempts.append(real(task, writing))  # As a runner may, this one's output is lost too.
+            list(real(task, writing))
+        attempts.append(list(real(task, writing)))  # As a runner may, this one's output is lost too.
         return real(task, writing)
 
     monkeypatch.setattr(pipeline, "write_task", lambda task, writing: pipeline.retrying(task, writing))
