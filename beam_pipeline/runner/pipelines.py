@@ -21,6 +21,7 @@ from apache_beam.runners.portability.fn_api_runner import fn_runner
 from apache_beam.runners.portability.portable_runner import JobServiceHandle
 
 from beam_pipeline.runner.flags import Flags
+from beam_pipeline.runner.waiting import wait_for
 from beam_pipeline.runner.wheel import build_wheel
 from recordmill_core import progress
 from recordmill_core.errors import Error, nearest
@@ -88,7 +89,7 @@ def run(pipeline: beam.Pipeline, flags: Flags, wait: bool) -> bool:
         progress.say(f"Submitted the Dataflow job {result.job_id()}.")
         if not wait:
             return False
-    result.wait_until_finish()
+    wait_for(result, flags.is_dataflow)
     return True
 
 

@@ -10,7 +10,8 @@ from beam_pipeline.sources import tasks
 from beam_pipeline.sources.base import File, Part
 from beam_pipeline.sources.reader import Reader
 from beam_pipeline.sources.tasks import Task
-from recordmill_core.folder.staging import Scratch
+from recordmill_core import threads
+from recordmill_core.folder.scratch import Scratch
 
 _STRETCHES_AT_ONCE = 8
 
@@ -23,9 +24,9 @@ def _stretches(file: File, reader: Reader, scratch: Scratch) -> Iterator[list[Pa
 
 
 def _survey(stretches: Sequence[Part], reader: Reader, scratch: Scratch) -> tuple[int, tuple[Part, list[Any]]]:
-    first = stretches[0]
-    with scratch.guard(), first.file.unchanged():
-        return first.file.index, (first, [reader.source(first.file).survey(stretch) for stretch in stretches])
+    first, file = stretches[0], stretches[0].file
+    with scratch.guard(), file.unchanged():
+        return file.index, (first, threads.each(reader.source(file).survey, stretches, file.path))
 
 
 def _tasks(surveyed: tuple[int, Iterable[tuple[Part, list[Any]]]], reader: Reader, size: int) -> Iterator[Task]:

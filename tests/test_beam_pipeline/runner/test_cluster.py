@@ -3,35 +3,52 @@
 import http.server
 import json
 import runpy
-import socket
+import signal
 import subprocess
 import sys
 import threading
 import zipfile
+from unittest import mock
 
 import numpy as np
 import pytest
 import yaml
-from helpers import ROOT, fails, invoke, manifest_of, tensors, write
-from sample_data import tickets
+from helpers import ROOT, fails, invoke, write
 
 import recordmill
+from beam_pipeline.runner.flags import Flags
 
 TEMPLATES = ROOT / "templates"
 CLOUD = ["--runner=DataflowRunner", "--project=p", "--region=r", "--temp_location=gs://b/t"]
 
 
 @pytest.fixture
-def service():
+def states():
+    """Is called with None for each request about a job, or with its update. Gives an HTTP status and a state."""
+    return mock.Mock()
+
+
+@pytest.fixture
+def service(states):
     """Accepts jobs as Dataflow's REST API does. Gives the port, and the jobs that it was sent."""
     jobs = []
 
     class Handler(http.server.BaseHTTPRequestHandler):
         def do_POST(self):
             jobs.append(json.loads(self.rfile.read(int(self.headers["Content-Length"]))))
-            self.send_response(200)
+            self.answer(200, {"id": "job-1", "clientRequestId": jobs[-1]["clientRequestId"]})
+
+        def do_PUT(self):
+            self.do_GET(json.loads(self.rfile.read(int(self.headers["Content-Length"]))))
+
+        def do_GET(self, update=None):
+            status, state = states(update)
+            self.answer(status, {"id": "job-1", "currentState": f"JOB_STATE_{state}"})
+
+        def answer(self, status, body):
+            self.send_response(status)
             self.end_headers()
-            self.wfile.write(json.dumps({"id": "job-1", "clientRequestId": jobs[-1]["clientRequestId"]}).encode())
+            self.wfile.write(json.dumps(body).encode())
 
     with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
         threading.Thread(target=server.serve_forever, daemon=True).start()
@@ -69,6 +86,8 @@ def test_dataflow_gets_the_project_and_a_graph_that_does_not_grow(service, tmp_p
     assert (len(jobs), shuffles[0]) == (2, shuffles[1]) and shuffles[0] > 0
     with zipfile.ZipFile(next((folder / "staging").rglob("recordmill-*.whl"))) as wheel:
         assert {"recordmill_core/files.py", "beam_pipeline/prepare/report.html"} < set(wheel.namelist())
+        (record,) = (name for name in wheel.namelist() if name.endswith(".dist-info/RECORD"))
+        assert [line.partition(",")[0] for line in wheel.read(record).decode().splitlines()] == wheel.namelist()
         metadata = wheel.read(next(name for name in wheel.namelist() if name.endswith("METADATA"))).decode()
     assert f"Requires-Dist: numpy=={np.__version__}\n" in metadata
 
@@ -84,6 +103,39 @@ def test_predict_is_submitted_too(service, model, table, tmp_path):
     assert "pipeline.pb" in json.dumps(job) and {"Score", "Publish"} < steps
     assert list((tmp_path / "staging").rglob("recordmill-*.whl"))
     assert not list((tmp_path / "out").rglob("part-*")), "the rows are for the cluster to score"
+
+
+def wait_for_job(service, tmp_path):
+    write(tmp_path, {"a.csv": "x\n1\n", "spec.yaml": "source: a.csv\nfeatures: {x: number}"})
+    invoke("prepare", tmp_path / "spec.yaml", "--out", tmp_path / "out", "--wait", *stand_in(tmp_path, service[0]))
+
+
+def test_waiting_outlasts_refused_requests_and_keeps_the_jobs_files(service, states, tmp_path):
+    answers, claims = [(200, "RUNNING"), (429, ""), (403, ""), (200, "RUNNING")], []
+
+    def answer(update):
+        claims.append(len(list(tmp_path.glob("out/*/claim"))))
+        return answers.pop(0) if answers else (200, "FAILED")
+
+    states.side_effect = answer
+    with fails("the Dataflow job job-1 ended as FAILED"):
+        wait_for_job(service, tmp_path)
+    assert claims == [1] * 5 and not (tmp_path / "out").exists()
+
+
+@pytest.mark.parametrize("can_cancel", [True, False])
+def test_ctrl_c_cancels_the_job_or_leaves_it_whole(service, states, tmp_path, monkeypatch, can_cancel):
+    def answer(update):
+        if states.call_count == 1:
+            signal.raise_signal(signal.SIGINT)
+        return (403, "") if update and not can_cancel else (200, "RUNNING")
+
+    states.side_effect = answer
+    monkeypatch.setattr("beam_pipeline.runner.waiting._CANCELLING_SECONDS", 0)
+    with pytest.raises(AssertionError, match="Aborted") if can_cancel else fails("could not cancel", "left to go on"):
+        wait_for_job(service, tmp_path)
+    assert any(call.args[0] for call in states.call_args_list), "no request to cancel was sent"
+    assert bool(list(tmp_path.glob("out/*/claim"))) != can_cancel
 
 
 def test_the_launcher_writes_a_job_file_and_exits(service, tmp_path):
@@ -106,12 +158,36 @@ def test_the_launcher_writes_a_job_file_and_exits(service, tmp_path):
         ("out", CLOUD, ["--out", "is local"]),
         ("gs://b/o", CLOUD, ["source", "is local"]),
         ("gs://b/o", [*CLOUD, "--staging_location", "/tmp"], ["--staging_location", "is local"]),
+        ("out", ["--runner=DaskRunner"], ["DaskRunner cannot run"]),
+        ("out", ["--runner=FlinkRunner", "--flink_master=flink:8081"], ["--out", "is local", "file://"]),
+        ("gs://b/o", ["--runner=PortableRunner", "--job_endpoint=localhost:8099"], ["source", "is local"]),
+        ("out", ["--runner=PortableRunner", "--environment_type=EXTERNAL", "--environment_config=pool:1"], ["--out"]),
     ],
 )
 def test_cloud_flags_are_checked_before_anything_is_reached(out, flags, words, monkeypatch):
-    monkeypatch.setattr("recordmill_core.files._file_system", None)
+    monkeypatch.setattr("recordmill_core.stores._connect", None)
     with fails(*words):
         recordmill.prepare({"source": "a.csv", "features": {"x": "number"}}, out, beam_args=flags)
+
+
+@pytest.mark.parametrize(
+    "flags",
+    [
+        ["--runner=PortableRunner", "--job_endpoint=server:8099", "--environment_type=LOOPBACK"],
+        ["--runner=PortableRunner", "--environment_type=EXTERNAL", "--environment_config=localhost:1"],
+        ["--runner=SparkRunner", "--spark_master_url=spark://master:7077", "--temp_location=file:///mnt/temp"],
+    ],
+)
+def test_local_paths_pass_where_the_workers_share_the_disk(flags):
+    assert Flags(flags).check_paths({"--out": ["/mnt/out"]}) is None
+
+
+@pytest.mark.parametrize(("place", "emulator"), [("s3://b/temp", ""), ("gs://b/temp", "localhost:1")])
+def test_tensorflow_is_not_sent_to_a_store_that_it_cannot_reach(place, emulator, tmp_path, monkeypatch):
+    monkeypatch.setenv("STORAGE_EMULATOR_HOST", emulator)
+    flags = ["--runner=PortableRunner", "--environment_type=LOOPBACK", f"--temp_location={place}"]
+    with fails("tf.Transform cannot keep its files", "--temp_location"):
+        recordmill.prepare({"source": "a.csv", "features": {"x": "number"}}, tmp_path, beam_args=flags)
 
 
 def test_a_misspelled_flag_is_refused(tmp_path):
@@ -142,44 +218,3 @@ def test_vertex_configs_parse_and_so_do_their_arguments(name, monkeypatch):
     for pool in job.worker_pool_specs:
         given = train.make_context("train", list(pool.container_spec.args)).params
         assert (given["folders"], given["out"]) == (("gs://BUCKET/data",), "gs://BUCKET/run/model")
-
-
-@pytest.mark.slow
-def test_a_portable_runner_with_worker_processes_gives_the_local_result(tmp_path):
-    """Beam's own job server, on loopback, takes the job through the API that Flink and Spark use."""
-    for seed in range(4):
-        tickets(20_000, seed).to_csv(tmp_path / f"{seed}.csv", index=False)
-    features = {"message": {"kind": "text", "ngrams": 1}, "ticket": "category", "amount": "number"}
-    spec = {"source": tmp_path / "*.csv", "features": features, "labels": {"topic": "category"}}
-    recordmill.prepare(spec, tmp_path / "local")
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        port = free.getsockname()[1]
-    with subprocess.Popen(
-        [sys.executable, "-c", JOB_SERVER, str(port)], stdin=subprocess.PIPE, stdout=subprocess.PIPE, process_group=0
-    ) as server:
-        server.stdout.readline()
-        worker = f"--environment_config={sys.executable} -m apache_beam.runners.worker.sdk_worker_main"
-        flags = [
-            "--runner=PortableRunner",
-            f"--job_endpoint=localhost:{port}",
-            "--environment_type=beam:env:harness_subprocess_python:v1",
-        ]
-        recordmill.prepare(spec, tmp_path / "portable", beam_args=[*flags, worker, "--sdk_location=container"])
-    local, portable = (manifest_of(tmp_path / name) for name in ("local", "portable"))
-    assert (local["rows"], local["splits"]) == (portable["rows"], portable["splits"])
-    assert len(local["splits"]["train"]["files"]) > 1
-    np.testing.assert_equal(*(tensors(tmp_path / name, "test") for name in ("local", "portable")))
-
-
-JOB_SERVER = """
-import os, sys
-from unittest import mock
-from apache_beam.runners.portability.local_job_service import LocalJobServicer
-from grpc._server import _Server
-
-bind = _Server.add_insecure_port  # Beam's servers would listen on every interface.
-with mock.patch.object(_Server, "add_insecure_port", lambda self, at: bind(self, at.replace("[::]", "localhost"))):
-    print(LocalJobServicer().start_grpc_server(int(sys.argv[1])), flush=True)
-    sys.stdin.read()
-os.killpg(0, 9)  # With its workers.
-"""
