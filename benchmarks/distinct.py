@@ -16,7 +16,7 @@ def watch(holder, name, size):
         most[name] = max(most[name], size(*arguments))
         return function(*arguments)
     setattr(holder, name, call)
-watch(counting.TokenCounting, "write", lambda _, counts, path: sum(len(tokens) for tokens, _ in counts.values()))
+watch(counting.TokenCounting, "dealt", lambda _, counts, name: sum(len(tokens) for tokens, _ in counts.values()))
 watch(counting, "_summed", lambda batches: sum(map(len, batches)))
 watch(counting, "merged", lambda one, other, _: len(one.tokens) + len(other.tokens))
 spec = {"source": sys.argv[1], "features": {"token": "category"}, "split": {"train": 1}}

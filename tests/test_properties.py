@@ -112,7 +112,9 @@ def test_every_row_is_accounted_for(lines):
         with stage(f"{folder}/out", Manifest, False, ()) as staging:
             sources = list_files(spec.source).files
             layout = infer_layout(spec, checked_code(spec), sources)
-            tally = write_task(Task((Part(sources[0]),)), plan_writing(layout, sources, staging, 1, Provenance(None)))
+            *_, tally = write_task(
+                Task((Part(sources[0]),)), plan_writing(layout, sources, staging, 1, Provenance(None))
+            )
         written = sum(len(records.offsets_in(path.read_bytes())) - 1 for path in Path(folder).rglob("*.tfrecord"))
         rejected = sum(len(path.read_text().splitlines()) for path in Path(folder).rglob("*.jsonl"))
     counts = collections.Counter(lines)
@@ -131,18 +133,20 @@ TOKENS = st.text("ab\0é", min_size=1, max_size=3) | st.text("ab", max_size=2).m
     st.integers(1, 6),
     st.integers(1, 2),
     st.integers(1, 3),
+    st.booleans(),
 )
-def test_bucketed_counting_gives_the_commonest_tokens(tasks, most, least, buckets):
-    total, counter = (
-        Vocabulary(),
-        counting.TokenCounting({"unused": CountLimits(1, 1), "t": CountLimits(most, least)}, buckets),
-    )
+def test_bucketed_counting_gives_the_commonest_tokens(tasks, most, least, buckets, is_shuffled):
+    total, limits = Vocabulary(), {"unused": CountLimits(1, 1), "t": CountLimits(most, least)}
     with tempfile.TemporaryDirectory() as folder:
-        paths = [f"{folder}/{index}" for index in range(len(tasks))]
-        for tokens, path in zip(tasks, paths, strict=True):
-            counter.write({"t": Counts.of(pa.array(tokens))}, path)
+        counter, dealt = counting.TokenCounting(limits, buckets, None if is_shuffled else folder), []
+        for index, tokens in enumerate(tasks):
+            dealt += counter.dealt({"t": Counts.of(pa.array(tokens))}, str(index))
         for bucket in range(buckets):
-            for _, share in counter.add_up(bucket, paths):
+            if is_shuffled:
+                batches = counting.from_shuffle(batch for key, batch in dealt if key == bucket)
+            else:
+                batches = counting.from_files(bucket, dealt)
+            for _, share in counter.add_up(batches):
                 assert len(share.tokens) <= most
                 total = counting.merged(total, share, most)
     counts = collections.Counter(token for tokens in tasks for token in tokens)

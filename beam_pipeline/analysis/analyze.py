@@ -1,6 +1,6 @@
 """Runs tf.Transform's AnalyzeDataset with one analyzer for all the features and labels."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -10,25 +10,25 @@ import pyarrow as pa
 import tensorflow as tf
 import tensorflow_transform as tft
 import tensorflow_transform.beam as tft_beam
-from apache_beam.pvalue import AsDict, AsSingleton
+from apache_beam.pvalue import AsDict
 
-from beam_pipeline.analysis import counting, fitting, schemas, user_transform
+from beam_pipeline.analysis import fitting, schemas, user_transform
 from beam_pipeline.analysis.building import GraphBuilder
-from beam_pipeline.analysis.counting import TokenCounting
 from beam_pipeline.analysis.statistics import Statistics
 from beam_pipeline.kinds.measures import Vocabulary
 from beam_pipeline.rows import stored
 from beam_pipeline.spec.spec import Spec
+from recordmill_core import files
 from recordmill_core.folder import graph
 from recordmill_core.folder.code import Code
 from recordmill_core.folder.manifest import Column
-from recordmill_core.folder.staging import Scratch
+from recordmill_core.folder.scratch import Scratch
 
 _ANALYSIS = "analysis"
 
 
 class SavedGraph(NamedTuple):
-    """Where `Analyze` left its results, in the job's scratch folder."""
+    """Where `Analyze` left its results, in the job's temporary folder."""
 
     folder: str
     """As tf.Transform saved it."""
@@ -38,66 +38,27 @@ class SavedGraph(NamedTuple):
     """What `fitting.fit` wrote."""
 
 
-class _Share(NamedTuple):
-    """Some of a vocabulary's tokens."""
-
-    max_size: int
-    vocabulary: Vocabulary
-
-
-class _KeepCommonest(beam.CombineFn):
-    def create_accumulator(self) -> _Share:
-        return _Share(0, Vocabulary())
-
-    def add_input(self, total: _Share, share: _Share) -> _Share:
-        max_size = max(total.max_size, share.max_size)
-        return _Share(max_size, counting.merged(total.vocabulary, share.vocabulary, max_size))
-
-    def merge_accumulators(self, shares: Iterable[_Share]) -> _Share:
-        total = self.create_accumulator()
-        for share in shares:
-            total = self.add_input(total, share)
-        return total
-
-    def extract_output(self, total: _Share) -> Vocabulary:
-        return counting.ordered(total.vocabulary, total.max_size)
-
-
-def _add_up(bucket: int, paths: list[str], tokens: TokenCounting, scratch: Scratch) -> Iterator[tuple[str, _Share]]:
-    scratch.check()
-    for name, vocabulary in tokens.add_up(bucket, paths):
-        yield name, _Share(tokens.limits[name].max_size, vocabulary)
-
-
-def _fit(statistics: Statistics, vocabularies: Mapping[str, Vocabulary], spec: Spec, scratch: Scratch) -> np.ndarray:
-    with scratch.guard():
-        fitting.fit(spec, statistics.splits, vocabularies, scratch.temp(_ANALYSIS))
-    return np.array(scratch.temp(_ANALYSIS).encode(), object)
+def _fit(
+    statistics: Statistics, vocabularies: Mapping[str, Vocabulary], spec: Spec, scratch: Scratch, folder: str
+) -> np.ndarray:
+    with scratch.guard(), files.built_locally(folder) as local:
+        fitting.fit(spec, statistics.splits, vocabularies, local)
+    return np.array(folder.encode(), object)
 
 
 class _Analyzer(beam.PTransform):
-    """Gives the folder that holds the analysis.
+    """Stands for an analysis that was made from statistics taken in Arrow, not from tensors of every row."""
 
-    It reads the statistics that were taken in Arrow, not the tensors that tf.Transform would make of every row.
-    """
-
-    def __init__(self, statistics: beam.PCollection, spec: Spec, tokens: TokenCounting, scratch: Scratch) -> None:
+    def __init__(self, folder: beam.PCollection | None) -> None:
         super().__init__()
-        self._statistics, self._spec, self._tokens, self._scratch = statistics, spec, tokens, scratch
+        self._folder = folder
 
-    def __reduce__(self) -> tuple[type["_Analyzer"], tuple[None, ...]]:
+    def __reduce__(self) -> tuple[type["_Analyzer"], tuple[None]]:
         # Workers trace the preprocessing_fn again, but never expand its analyzers.
-        return _Analyzer, (None, None, None, None)
+        return _Analyzer, (None,)
 
     def expand(self, batches: beam.PCollection) -> tuple[beam.PCollection]:
-        count_files = self._statistics | "ListCounts" >> beam.Map(lambda statistics: sorted(statistics.count_files))
-        vocabularies = (
-            batches.pipeline
-            | "Buckets" >> beam.Create(range(self._tokens.buckets))
-            | "AddUpCounts" >> beam.FlatMap(_add_up, AsSingleton(count_files), self._tokens, self._scratch)
-            | "KeepCommonest" >> beam.CombinePerKey(_KeepCommonest())
-        )
-        return (self._statistics | "Fit" >> beam.Map(_fit, AsDict(vocabularies), self._spec, self._scratch),)
+        return (self._folder | "Analysis" >> beam.Map(lambda folder: folder),)
 
 
 @dataclass(frozen=True)
@@ -135,24 +96,26 @@ def _read_batches(path: str, columns: Mapping[str, Column]) -> Iterator[pa.Recor
 
 
 class Analyze(beam.PTransform):
-    """Takes a job's one `Statistics`, and gives one `SavedGraph`."""
+    """Takes a job's one `Statistics` and its vocabularies by name, and gives one `SavedGraph`."""
 
-    def __init__(
-        self, spec: Spec, code: Code, columns: Mapping[str, Column], tokens: TokenCounting, scratch: Scratch
-    ) -> None:
+    def __init__(self, spec: Spec, code: Code, columns: Mapping[str, Column], scratch: Scratch, temp: str) -> None:
+        """`temp` is a folder that TensorFlow can reach from every worker."""
         super().__init__()
-        self._spec, self._code, self._columns, self._tokens, self._scratch = spec, code, columns, tokens, scratch
+        self._spec, self._code, self._columns, self._scratch, self._temp = spec, code, columns, scratch, temp
 
-    def expand(self, statistics: beam.PCollection) -> beam.PCollection:
+    def expand(self, inputs: tuple[beam.PCollection, beam.PCollection]) -> beam.PCollection:
+        (statistics, vocabularies), analysis = inputs, files.join(self._temp, _ANALYSIS)
         if self._spec.transform:
             paths = statistics | "ListShards" >> beam.FlatMap(lambda statistics: statistics.training_shards)
             batches = paths | beam.Reshuffle() | "ReadShards" >> beam.FlatMap(_read_batches, self._columns)
         else:
             batches = statistics.pipeline | "NoRows" >> beam.Create([]).with_output_types(pa.RecordBatch)
-        analyzer = _Analyzer(statistics, self._spec, self._tokens, self._scratch)
+        analyzer = _Analyzer(
+            statistics | "Fit" >> beam.Map(_fit, AsDict(vocabularies), self._spec, self._scratch, analysis)
+        )
         preprocessing_fn = _PreprocessingFn(self._spec, self._code, self._columns, self._scratch, analyzer)
-        with tft_beam.Context(self._scratch.temp("tft")):
+        with tft_beam.Context(self._temp):
             saved, metadata = (batches, schemas.adapter_config(self._columns)) | tft_beam.AnalyzeDataset(
                 preprocessing_fn
             )
-        return saved | "Describe" >> beam.Map(SavedGraph, dict(metadata.asset_map or {}), self._scratch.temp(_ANALYSIS))
+        return saved | "Describe" >> beam.Map(SavedGraph, dict(metadata.asset_map or {}), analysis)

@@ -1,12 +1,13 @@
 """Counts the tokens of all vocabularies at once, with no worker holding a whole column's distinct values.
 
-Each task writes its counts to a file, in one batch per bucket of token hashes. Each bucket is then added up on its own,
-and passes on only the tokens that could still be among a vocabulary's commonest.
+Each task deals its counts into buckets by the tokens' hashes. Each bucket is then added up on its own, and passes on
+only the tokens that could still be among a vocabulary's commonest. On a cluster, Beam's shuffle brings a bucket's
+counts together. The local runner would hold that shuffle in memory, so there they go through files on its disk.
 """
 
 import itertools
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Self
 
@@ -22,6 +23,8 @@ from recordmill_core.hashing import first_words, hash_strings
 _SCHEMA = pa.schema({"slot": pa.uint16(), "token": pa.string(), "count": pa.int64()})
 _SOURCE_BYTES_PER_BUCKET, _MOST_BUCKETS = 64 << 20, 2048
 _PENDING_ROWS = 2_000_000
+Dealt = str | tuple[int, bytes]
+"""The path of a file of counts for every bucket; or a bucket, and some counts for it."""
 
 
 @dataclass(frozen=True)
@@ -31,23 +34,33 @@ class TokenCounting:
     limits: Mapping[str, CountLimits]
     """By the name of each feature whose vocabulary is learned."""
     buckets: int
+    folder: str | None
+    """Where a local run keeps the counts. Without one, they go through the shuffle."""
 
     @classmethod
-    def of(cls, features: Mapping[str, Kind], source_bytes: int, workers: int) -> Self:
+    def of(cls, features: Mapping[str, Kind], source_bytes: int, workers: int, folder: str | None) -> Self:
         """There are a multiple of the workers' number of buckets, as a local runner deals them out once."""
         rules = {name: kind.vocabulary_rule for name, kind in features.items()}
         buckets = workers * math.ceil((source_bytes + 1) / (_SOURCE_BYTES_PER_BUCKET * workers))
-        return cls(
-            {name: rule.limits for name, rule in rules.items() if rule and rule.limits}, min(_MOST_BUCKETS, buckets)
-        )
+        limits = {name: rule.limits for name, rule in rules.items() if rule and rule.limits}
+        return cls(limits, min(_MOST_BUCKETS, buckets), folder)
 
     @property
     def _slots(self) -> dict[str, int]:
-        """The number that stands for each feature in the files."""
+        """The number that stands for each feature in a batch of counts."""
         return {name: slot for slot, name in enumerate(self.limits)}
 
-    def write(self, counts: Mapping[str, Counts], path: str) -> None:
-        """Writes one task's counts, by feature."""
+    def dealt(self, counts: Mapping[str, Counts], name: str) -> list[Dealt]:
+        """Takes some rows' counts, by feature, with a name that no other rows' have."""
+        batches = self._by_bucket(counts)
+        if self.folder is None:
+            return [(bucket, batch.serialize().to_pybytes()) for bucket, batch in enumerate(batches) if len(batch)]
+        with files.create(path := files.join(self.folder, name)) as file, pa.ipc.new_file(file, _SCHEMA) as writer:
+            for batch in batches:
+                writer.write_batch(batch)
+        return [path]
+
+    def _by_bucket(self, counts: Mapping[str, Counts]) -> list[pa.RecordBatch]:
         slot_of = self._slots
         slots = np.repeat([slot_of[name] for name in counts], [len(feature.tokens) for feature in counts.values()])
         tokens = pa.concat_arrays([feature.tokens for feature in counts.values()])
@@ -56,13 +69,12 @@ class TokenCounting:
             np.uint16
         )
         by_bucket = pa.record_batch(columns, _SCHEMA).take(np.argsort(buckets, kind="stable"))
-        with files.create(path) as file, pa.ipc.new_file(file, _SCHEMA) as writer:
-            for start, end in itertools.pairwise(arrays.offsets_of(np.bincount(buckets, minlength=self.buckets))):
-                writer.write_batch(by_bucket[start:end])
+        offsets = arrays.offsets_of(np.bincount(buckets, minlength=self.buckets))
+        return [by_bucket[start:end] for start, end in itertools.pairwise(offsets)]
 
-    def add_up(self, bucket: int, paths: Sequence[str]) -> Iterator[tuple[str, Vocabulary]]:
-        """Yields one bucket's share of each feature's vocabulary."""
-        table = _read_bucket(bucket, paths)
+    def add_up(self, batches: Iterable[pa.RecordBatch]) -> Iterator[tuple[str, Vocabulary]]:
+        """Takes one bucket's counts, and yields its share of each feature's vocabulary."""
+        table = _total(batches)
         slots, tokens, counts = arrays.numpy(table["slot"]), arrays.whole(table["token"]), arrays.numpy(table["count"])
         order, offsets = (
             np.argsort(slots, kind="stable"),
@@ -75,13 +87,24 @@ class TokenCounting:
                 yield name, trimmed(share, self.limits[name].max_size)
 
 
-def _read_bucket(bucket: int, paths: Sequence[str]) -> pa.Table:
-    """Returns a bucket's counts from all the files, summed whenever enough of them wait."""
-    pending: list[pa.RecordBatch] = []
-    rows = room = 0
+def from_files(bucket: int, paths: Iterable[str]) -> Iterator[pa.RecordBatch]:
+    """Yields one bucket's counts from each of the files that `dealt` wrote."""
     for path in paths:
         with files.open_input(path) as file:
-            pending.append(batch := pa.ipc.open_file(file).get_batch(bucket))
+            yield pa.ipc.open_file(file).get_batch(bucket)
+
+
+def from_shuffle(serialized: Iterable[bytes]) -> Iterator[pa.RecordBatch]:
+    """Yields the counts that `dealt` gave for one bucket."""
+    return (pa.ipc.read_record_batch(pa.py_buffer(batch), _SCHEMA) for batch in serialized)
+
+
+def _total(batches: Iterable[pa.RecordBatch]) -> pa.Table:
+    """Sums counts whenever enough of them wait."""
+    pending: list[pa.RecordBatch] = []
+    rows = room = 0
+    for batch in batches:
+        pending.append(batch)
         rows += len(batch)
         if rows > _PENDING_ROWS + room:
             pending = _summed(pending).to_batches()

@@ -102,6 +102,6 @@ def _vocabulary(kind: Kind, counted: Vocabulary) -> Vocabulary:
 def fingerprint(folder: str, *others: bytes) -> str:
     """Returns a hash of what `fit` wrote, and of anything else that the graph depends on."""
     digest = hashlib.blake2b(b"".join(others), digest_size=16)
-    for path in files.walk(folder, recursive=False):
+    for path in (_FILE, table.FILE):
         digest.update(files.read(files.join(folder, path)))
     return digest.hexdigest()

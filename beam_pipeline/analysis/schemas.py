@@ -1,5 +1,6 @@
-"""Says to tf.Transform, in its own terms, what `graph.feature_spec` says of the stored columns."""
+"""Says to tf.Transform, in its own terms, what the stored columns and the graph's outputs are."""
 
+import copy
 from collections.abc import Mapping
 
 import pyarrow as pa
@@ -10,6 +11,7 @@ from tfx_bsl.tfxio.tensor_representation_util import SetTensorRepresentationsInS
 
 from beam_pipeline.rows.stored import wire_type
 from recordmill_core.folder.graph import feature_spec
+from recordmill_core.folder.tensors import Tensor
 from recordmill_core.storage import Storage
 
 _FEATURE_TYPES = {"bytes": schema_pb2.BYTES, "float": schema_pb2.FLOAT, "int64": schema_pb2.INT}
@@ -44,3 +46,12 @@ def adapter_config(columns: Mapping[str, Storage]) -> TensorAdapterConfig:
     """Returns how record batches of the columns become tensors."""
     arrow_schema = pa.schema({name: wire_type(storage) for name, storage in columns.items()})
     return TensorAdapterConfig(arrow_schema, _representations(columns))
+
+
+def with_id_ranges(outputs: schema_pb2.Schema, tensors: Mapping[str, Tensor]) -> schema_pb2.Schema:
+    """Returns the outputs' schema with the range of each id, for `num_buckets_for_transformed_feature`."""
+    schema = copy.deepcopy(outputs)
+    for feature in schema.feature:
+        if feature.name in tensors and (ids := tensors[feature.name].ids):
+            feature.int_domain.CopyFrom(schema_pb2.IntDomain(min=0, max=ids - 1, is_categorical=True))
+    return schema

@@ -33,7 +33,5 @@ class Statistics(NamedTuple):
     """Of a whole job."""
 
     splits: Mapping[str, SplitStatistics]
-    count_files: Sequence[str]
-    """The files of token counts, which are too many to hold."""
     training_shards: Sequence[str]
     """The paths of the training records, which only a `transform` needs."""

@@ -19,7 +19,7 @@ from recordmill_core import arrays, files, records
 from recordmill_core.folder.tensors import FIRST_ID, MISSING_ID, UNKNOWN_ID
 from recordmill_core.hashing import mix
 
-_FILE = "recordmill.table"
+FILE = "recordmill.table"
 
 
 class Slot(NamedTuple):
@@ -55,7 +55,7 @@ def write_asset(slots: Sequence[Slot], folder: str) -> None:
         is_token = ~arrays.mask(pc.is_in(tokens, blanks))
         keys = _keys(_tensor(pa.concat_arrays([blanks, tokens.filter(is_token)])), _salts([slot]))
         pairs.append(np.stack([keys, np.append([MISSING_ID] * len(blanks), np.flatnonzero(is_token) + FIRST_ID)]))
-    files.write(files.join(folder, _FILE), np.concatenate(pairs, 1).astype("<i8").tobytes())
+    files.write(files.join(folder, FILE), np.concatenate(pairs, 1).astype("<i8").tobytes())
 
 
 class Table(tf.saved_model.experimental.TrackableResource):
@@ -66,7 +66,7 @@ class Table(tf.saved_model.experimental.TrackableResource):
 
     def __init__(self, folder: str) -> None:
         super().__init__()
-        self._asset = self._track_trackable(tf.saved_model.Asset(files.join(folder, _FILE)), "asset")
+        self._asset = self._track_trackable(tf.saved_model.Asset(files.join(folder, FILE)), "asset")
         self._shared_name = f"recordmill_{uuid.uuid4().hex}"
 
     def _create_resource(self) -> tf.Tensor:

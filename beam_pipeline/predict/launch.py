@@ -20,7 +20,8 @@ from beam_pipeline.sources.tasks import Task
 from recordmill_core import arrays, files, progress
 from recordmill_core.errors import Error
 from recordmill_core.folder.manifest import ModelCard, Predictions
-from recordmill_core.folder.staging import Scratch, claimed, scratch_beside, stage
+from recordmill_core.folder.scratch import FileScratch, Scratch, claimed
+from recordmill_core.folder.staging import stage
 from recordmill_core.options import FunctionRef
 from recordmill_core.process import borrowing_process
 
@@ -81,6 +82,7 @@ def predict_to_files(
     with _scratch(path, is_sharded, overwrite) as scratch, contextlib.ExitStack() as stack:
         scoring, listing = plan_scoring(model, data, scratch, None)
         sources = listing.files
+        flags.check_paths({name: kind.reader.other_folders for name, kind in scoring.layout.spec.features.items()})
         inputs = {files.real(file.path) for file in sources}
         if files.real(path) in inputs | {files.real(files.join(model, name)) for name in (card.FILE, *card.inventory)}:
             raise Error(f"--out {out} is among the job's own inputs. Choose another.")
@@ -116,5 +118,5 @@ def _scratch(path: str, is_sharded: bool, overwrite: bool) -> Iterator[Scratch]:
         raise Error(f"{path} is a folder. For shards, end --out with a slash.")
     if files.is_file(path) and not overwrite:
         raise Error(f"{path} already exists. Pass --overwrite to replace it.")
-    with claimed(scratch := scratch_beside(path)):
+    with claimed(scratch := FileScratch.beside(path)):
         yield scratch

@@ -14,7 +14,10 @@ from beam_pipeline.sources.tasks import Task
 from recordmill_core import files, progress
 from recordmill_core.errors import PLEASE_REPORT, Error
 from recordmill_core.folder.manifest import Predictions
-from recordmill_core.folder.staging import Scratch, Staging
+from recordmill_core.folder.scratch import Scratch
+from recordmill_core.folder.staging import Staging
+
+_WHOLE = "whole"
 
 
 @dataclass(frozen=True)
@@ -67,7 +70,7 @@ def _score(task: Task, scoring: Scoring, output: Output) -> _Scored:
 def _tables(paths: Iterable[str], rows: int) -> Iterator[pa.Table]:
     found = 0
     for path in paths:
-        with files.open_input(path) as file:
+        with files.open_stream(path) as file:
             for batch in pa.ipc.open_stream(file):
                 found += len(batch)
                 yield pa.Table.from_batches([batch])
@@ -79,7 +82,8 @@ def _check_count(predictions: int, rows: int) -> None:
         raise Error(f"there are {predictions:,} predictions for {rows:,} rows. {PLEASE_REPORT}")
 
 
-def _publish(_: None, scored: Sequence[_Scored], scoring: Scoring, output: Output) -> None:
+def _gather(_: None, scored: Sequence[_Scored], scoring: Scoring, output: Output) -> Predictions:
+    """Checks that every row is there, and readies the output in the scratch folder."""
     scratch, log, scored = output.scratch, ReadLog(), sorted(scored, key=lambda part: part.path)
     counts = Predictions(rows=sum(part.rows for part in scored), unscored=sum(part.unscored for part in scored))
     with scratch.guard(), naming_spec_key(scoring.layout.spec):
@@ -89,16 +93,23 @@ def _publish(_: None, scored: Sequence[_Scored], scoring: Scoring, output: Outpu
         log.check_whole()
         _check_count(sum({part.path: part.rows for part in scored}.values()), log.rows)
         if isinstance(scratch, Staging):
-            return scratch.publish(counts)
-        with files.create(scratch.temp("whole")) as file:
+            return counts.describing(scratch.new(), scratch.id)
+        with files.create(scratch.temp(_WHOLE)) as file:
             WRITERS[output.format](file, scoring.schema, _tables((part.path for part in scored), log.rows))
         files.write(scratch.temp(Predictions.FILE), counts.as_json())
         if files.is_file(output.path) and not output.overwrite:
             raise Error(f"{output.path} has appeared since the job began. Pass --overwrite to replace it.")
-        scratch.check()
-        files.move(scratch.temp("whole"), output.path)
-    if not output.is_awaited:
-        scratch.discard()
+    return counts
+
+
+def _publish(counts: Predictions, output: Output) -> None:
+    if isinstance(scratch := output.scratch, Staging):
+        return scratch.publish(counts)
+    scratch.check_now()
+    try:
+        files.move(scratch.temp(_WHOLE), output.path)
+    except FileNotFoundError:
+        scratch.check_now()  # If the claim stands, it is another attempt that has moved it.
 
 
 class Predict(beam.PTransform):
@@ -110,6 +121,15 @@ class Predict(beam.PTransform):
 
     def expand(self, tasks: beam.PCollection) -> beam.PCollection:
         scored = beam.pvalue.AsList(tasks | "Score" >> beam.Map(_score, self._scoring, self._output))
-        return (
-            tasks.pipeline | beam.Create([None]) | "Publish" >> beam.Map(_publish, scored, self._scoring, self._output)
+        # Each shuffle fixes what came before it, so that a second attempt at one step does not repeat the others.
+        published = (
+            tasks.pipeline
+            | beam.Create([None])
+            | "Gather" >> beam.Map(_gather, scored, self._scoring, self._output)
+            | "FixCounts" >> beam.Reshuffle()
+            | "Publish" >> beam.Map(_publish, self._output)
         )
+        if self._output.is_awaited:
+            return published
+        scratch = self._output.scratch
+        return published | "FixOutput" >> beam.Reshuffle() | "ClearUp" >> beam.Map(lambda _: scratch.discard())

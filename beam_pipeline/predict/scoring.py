@@ -24,7 +24,7 @@ from recordmill_core import arrays, records
 from recordmill_core.errors import Error
 from recordmill_core.folder.code import Code
 from recordmill_core.folder.manifest import SAVED_MODEL, ModelCard, plain_column
-from recordmill_core.folder.staging import Scratch
+from recordmill_core.folder.scratch import Scratch
 from recordmill_core.names import unused_name
 from recordmill_core.options import FunctionRef
 from recordmill_core.process import import_tensorflow
@@ -80,11 +80,10 @@ def plan_scoring(
 ) -> tuple[Scoring, Listing]:
     """Opens a model folder, and finds the files to score with it. `steps` stand in for those of its spec."""
     card = ModelCard.read(folder)
-    card.check_folder(folder, SAVED_MODEL)
-    card.check_folder(folder, "code")
+    card.local_folder(folder, SAVED_MODEL)  # A damaged model is refused before a job starts.
     given = {key: value for key, value in card.spec.items() if key != "split"} | ({"steps": steps} if steps else {})
     spec = Spec.load(given)
-    code = Code.read(folder).extended(spec.steps if steps else (), (), spec.base)
+    code = Code.read(card, folder).extended(spec.steps if steps else (), (), spec.base)
     if data is None:
         raise Error("predict needs data: a path or a DataFrame.")
     spec, listing = sources_of(spec, code, data, scratch)

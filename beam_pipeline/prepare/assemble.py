@@ -5,24 +5,23 @@ import os
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from tensorflow_transform.tf_metadata import dataset_metadata, metadata_io
+from google.protobuf import text_format
+from tensorflow_metadata.proto.v0 import schema_pb2
 
 from beam_pipeline.analysis import fitting, user_transform
 from beam_pipeline.analysis.analyze import SavedGraph
 from beam_pipeline.analysis.profiles import Profile, profile
-from beam_pipeline.analysis.schemas import raw_schema
+from beam_pipeline.analysis.schemas import raw_schema, with_id_ranges
 from beam_pipeline.analysis.statistics import SplitStatistics
 from beam_pipeline.kinds import Kind
 from beam_pipeline.prepare.plan import Provenance
-from beam_pipeline.prepare.shards import Shard
 from beam_pipeline.prepare.tally import SplitTally, Tally
 from beam_pipeline.rows import rejects
 from beam_pipeline.rows.layout import Layout
 from beam_pipeline.spec.spec import Spec
-from recordmill_core import files
-from recordmill_core.errors import PLEASE_REPORT, Error
+from recordmill_core import files, threads
 from recordmill_core.folder import graph, page, vocabulary
-from recordmill_core.folder.manifest import REPORT, RUNS, Column, Manifest, SplitFiles
+from recordmill_core.folder.manifest import REPORT, Column, Manifest, SplitFiles
 from recordmill_core.folder.staging import Staging
 from recordmill_core.folder.tensors import Target, Tensor
 from recordmill_core.names import plain_names
@@ -30,6 +29,7 @@ from recordmill_core.names import plain_names
 _RAW_METADATA, _TRANSFORMED_METADATA, _LABELS = "metadata", "transformed_metadata", "labels"
 _ASSETS = files.join(graph.FOLDER, "assets")
 _SAVED_METADATA = ".tft_metadata"  # Where tf.Transform leaves it, inside the saved graph.
+_SCHEMA = "schema.pbtxt"
 _REASONS_REPORTED, _REASONS_NOTED = 20, 3
 _RARE_SHARE = 0.02
 
@@ -48,10 +48,8 @@ def assemble(
     tally: Tally, saved: SavedGraph | None, layout: Layout, provenance: Provenance, staging: Staging
 ) -> Manifest:
     """Completes the staging folder. There is a `saved` graph unless one is reused."""
-    spec, folder = layout.spec, staging.new()
-    with staging.guard():
-        shards = [shard for split in tally.splits.values() for shard in split.shards]
-        _check_on_disk(shards, folder)
+    spec = layout.spec
+    with staging.guard(), files.built_locally(staging.new()) as folder:
         placed = (
             _place_new(saved, spec, layout.columns, folder) if saved else _place_reused(str(provenance.reused), folder)
         )
@@ -73,7 +71,6 @@ def assemble(
             notes=[*provenance.notes, *_concerns(tally, profiles, placed.targets), *placed.notes],
         )
         layout.code.write(folder)
-        files.write(files.join(folder, RUNS), json.dumps({shard.path: shard.runs for shard in shards}, sort_keys=True))
         reasons = tally.reasons.commonest(_REASONS_REPORTED)
         report = page.render(
             os.path.join(os.path.dirname(__file__), REPORT),
@@ -91,25 +88,27 @@ def _split_files(split: SplitTally) -> SplitFiles:
     return SplitFiles(rows=split.statistics.rows, files=paths, points=sorted(split.points))
 
 
-def _check_on_disk(shards: Sequence[Shard], folder: str) -> None:
-    sizes = files.walk(folder)
-    for shard in shards:
-        if sizes.get(shard.path) != shard.size:
-            raise Error(f"{files.join(folder, shard.path)} is not as the job wrote it. {PLEASE_REPORT}")
+def _copy(targets: Mapping[str, str], folder: str) -> None:
+    """Copies files to paths inside the folder."""
+    threads.each(lambda source: files.copy(source, files.join(folder, targets[source])), targets, *targets)
+
+
+def _write_schema(schema: schema_pb2.Schema, folder: str) -> None:
+    files.write(files.join(folder, _SCHEMA), text_format.MessageToString(schema))
 
 
 def _place_new(saved: SavedGraph, spec: Spec, columns: Mapping[str, Column], folder: str) -> _Graph:
     """Lays the saved graph out as `tft.TFTransformOutput` expects it."""
-    for path in files.walk(saved.folder):
-        is_metadata = path.startswith(_SAVED_METADATA)
-        inner = files.join(_TRANSFORMED_METADATA, files.name(path)) if is_metadata else files.join(graph.FOLDER, path)
-        files.copy(files.join(saved.folder, path), files.join(folder, inner))
-    metadata_io.write_metadata(dataset_metadata.DatasetMetadata(raw_schema(columns)), files.join(folder, _RAW_METADATA))
+    saved_files = [path for path in files.walk(saved.folder) if not path.startswith(_SAVED_METADATA)]
+    _copy({files.join(saved.folder, path): files.join(graph.FOLDER, path) for path in saved_files}, folder)
+    _write_schema(raw_schema(columns), files.join(folder, _RAW_METADATA))
+    outputs = text_format.Parse(files.read(files.join(saved.folder, _SAVED_METADATA, _SCHEMA)), schema_pb2.Schema())
     analysis = fitting.Analysis.read(saved.analysis_folder)
     tensors, depends_on = analysis.tensors, [json.dumps(spec.as_dict()["features"]).encode()]
+    _write_schema(with_id_ranges(outputs, tensors), files.join(folder, _TRANSFORMED_METADATA))
     if spec.transform:
-        outputs = metadata_io.read_metadata(files.join(folder, _TRANSFORMED_METADATA)).schema.feature
-        tensors |= {output.name: user_transform.described(output) for output in outputs if output.name not in tensors}
+        added = [output for output in outputs.feature if output.name not in tensors]
+        tensors |= {output.name: user_transform.described(output) for output in added}
         depends_on.append(files.read(files.join(folder, graph.FOLDER, "saved_model.pb")))
     return _Graph(
         fitting.fingerprint(saved.analysis_folder, *depends_on),
@@ -122,11 +121,10 @@ def _place_new(saved: SavedGraph, spec: Spec, columns: Mapping[str, Column], fol
 
 def _place_vocabularies(analysis: fitting.Analysis, saved: SavedGraph, folder: str) -> dict[str, str]:
     """Puts the vocabulary files among the graph's assets, and returns their paths by field."""
-    taken, file_names = set(files.children(files.join(saved.folder, "assets"))), {}
-    for name, file in analysis.vocabularies.items():
-        file_names[name] = f"feature.{file}" if file in taken else file
-        written = files.join(saved.analysis_folder, fitting.VOCABULARIES, file)
-        files.copy(written, files.join(folder, _ASSETS, file_names[name]))
+    taken, written = files.children(files.join(saved.folder, "assets")), analysis.vocabularies
+    file_names = {name: f"feature.{file}" if file in taken else file for name, file in written.items()}
+    source = files.join(saved.analysis_folder, fitting.VOCABULARIES)
+    _copy({files.join(source, written[name]): files.join(_ASSETS, file) for name, file in file_names.items()}, folder)
     files.write(
         files.join(folder, _TRANSFORMED_METADATA, "asset_map"), json.dumps(file_names | dict(saved.user_assets))
     )
@@ -145,7 +143,7 @@ def _write_labels(analysis: fitting.Analysis, folder: str) -> dict[str, Target]:
 def _place_reused(reused: str, folder: str) -> _Graph:
     old = Manifest.read(reused)
     for inner in (graph.FOLDER, _TRANSFORMED_METADATA, _RAW_METADATA, _LABELS):
-        files.copy_tree(old.check_folder(reused, inner), files.join(folder, inner))
+        files.copy_tree(old.local_folder(reused, inner), files.join(folder, inner))
     return _Graph(old.graph, old.tensors, old.targets, old.vocabularies)
 
 

@@ -11,6 +11,8 @@ import pyarrow as pa
 from beam_pipeline.prepare.plan import ENTRIES, Compression, Plan, Provenance, checked_code, plan_writing
 from beam_pipeline.rows.inference import infer_layout
 from beam_pipeline.rows.inputs import sources_of
+from beam_pipeline.runner.flags import Flags
+from beam_pipeline.runner.temp_folder import choose_temp_folder
 from beam_pipeline.sources import frames, tasks
 from beam_pipeline.sources.base import File, Part
 from beam_pipeline.sources.columns import ColumnSelection
@@ -119,13 +121,16 @@ class Prepare(beam.PTransform):
             writing = plan_writing(layout, None, staging, _ASSUMED_WORKERS, provenance)
         # Any batch of dicts may lack a column, as long as some row has it.
         layout = dataclasses.replace(layout, optional=frozenset(layout.sources))
-        self._plan = Plan(dataclasses.replace(writing, layout=layout), provenance, materialize)
+        self._writing = dataclasses.replace(writing, layout=layout)
+        self._provenance, self._materialize = provenance, materialize
 
     def expand(self, rows: beam.PCollection) -> beam.PCollection:
         import_transform()
         from beam_pipeline.prepare.pipeline import WriteDataFolder
 
-        writing = self._plan.writing
+        writing, given = self._writing, rows.pipeline.options.get_all_options(drop_default=True)
+        given["runner"] = type(rows.pipeline.runner).__name__
+        temp = choose_temp_folder(Flags.of(given), writing.staging)
         spilled = rows | "Spill" >> beam.ParDo(_Spill(writing.layout.reader.selection, writing.staging))
         planned = rows.pipeline | beam.Create([None]) | "Plan" >> beam.FlatMap(_tasks, beam.pvalue.AsList(spilled))
-        return planned | beam.Reshuffle() | WriteDataFolder(self._plan)
+        return planned | beam.Reshuffle() | WriteDataFolder(Plan(writing, self._provenance, self._materialize, temp))

@@ -11,8 +11,9 @@ from collections.abc import Sequence
 from beam_pipeline.prepare.plan import ENTRIES, Compression, Plan, Provenance, checked_code, plan_writing
 from beam_pipeline.rows import step_pool
 from beam_pipeline.rows.inference import infer_layout
-from beam_pipeline.rows.inputs import sources_of
+from beam_pipeline.rows.inputs import paths_in, sources_of
 from beam_pipeline.runner.flags import Flags
+from beam_pipeline.runner.temp_folder import temp_folder
 from beam_pipeline.sources import tasks
 from beam_pipeline.sources.base import File
 from beam_pipeline.sources.listing import list_files
@@ -77,8 +78,9 @@ def prepare(
     reused = None if reuse_transform is None else files.resolve(reuse_transform)
     flags.check_paths({"--out": [out], "--reuse-transform": [reused] if reused else []})
     loaded, code = _load(spec, reused)
-    flags.check_paths({"source": loaded.source.patterns if data is None else []})
+    flags.check_paths({"source": loaded.source.patterns if data is None else paths_in(data)})
     with stage(out, Manifest, overwrite, ENTRIES) as staging, contextlib.ExitStack() as stack:
+        temp = stack.enter_context(temp_folder(flags, staging))
         loaded, listing = sources_of(loaded, code, data, staging, functools.partial(_is_output, out=files.real(out)))
         sources = listing.files
         meter = progress.Meter("prepare", sum(file.size for file in sources), "counting tokens and saving the graph")
@@ -91,7 +93,9 @@ def prepare(
         flags.check_paths({name: kind.reader.other_folders for name, kind in layout.spec.fields.items()})
         recipe = _recipe(loaded, code, sources, limit, materialize, compression, reused)
         provenance = Provenance(compression, listing.notes, recipe, reused)
-        plan = Plan(plan_writing(layout, sources, staging, flags.workers, provenance), provenance, materialize)
+        counts_folder = files.join(temp, "counts") if flags.is_local else None
+        writing = plan_writing(layout, sources, staging, flags.workers, provenance, counts_folder)
+        plan = Plan(writing, provenance, materialize, temp)
         import_transform()
         for function in loaded.train.functions:
             code.load(function, "train")

@@ -1,8 +1,7 @@
 """`--materialize`: writes the graph's outputs beside the records, for accelerators that outrun their host."""
 
 import functools
-import json
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -11,10 +10,10 @@ import tensorflow as tf
 from beam_pipeline.prepare.shards import Shard, Sharding, ShardWriter
 from beam_pipeline.rows.stored import shard_part
 from beam_pipeline.sources.tfrecord import verified_payloads
-from recordmill_core import arrays, files, records
+from recordmill_core import arrays, downloads, files, records
 from recordmill_core.errors import Error
 from recordmill_core.folder import graph
-from recordmill_core.folder.manifest import RUNS, Manifest
+from recordmill_core.folder.manifest import Manifest
 from recordmill_core.folder.staging import Staging
 
 _BLOCK_BYTES = 8 << 20
@@ -29,7 +28,8 @@ class Materialized(NamedTuple):
 
 @functools.lru_cache(maxsize=1)
 def _packer(folder: str, manifest_json: str) -> Callable[[tf.Tensor], tf.Tensor]:
-    manifest, loaded = Manifest.model_validate_json(manifest_json), tf.saved_model.load(folder)
+    manifest = Manifest.model_validate_json(manifest_json)
+    loaded = tf.saved_model.load(downloads.local_copy(folder, files.walk(folder)))
 
     @tf.function(input_signature=[tf.TensorSpec([None], tf.string)], autograph=False)
     def pack(examples: tf.Tensor) -> tf.Tensor:
@@ -52,17 +52,3 @@ def materialize(shard: tuple[str, str], manifest: Manifest, sharding: Sharding, 
                 rows = pack(tf.constant(payloads[start : start + batch_size])).numpy()
                 writer.write(records.frame(arrays.pack(rows.ravel(), np.arange(len(rows) + 1) * rows.shape[1])))
     return Materialized(split, writer.shards)
-
-
-def with_materialized(manifest: Manifest, materialized: Iterable[Materialized], staging: Staging) -> Manifest:
-    """Adds the new shards to the manifest, and their runs to the staged file of runs."""
-    runs = json.loads(files.read(staging.new(RUNS)))
-    paths: dict[str, list[str]] = {name: [] for name in manifest.splits}
-    for split, shards in materialized:
-        paths[split] += [shard.path for shard in shards]
-        runs |= {shard.path: shard.runs for shard in shards}
-    files.write(staging.new(RUNS), json.dumps(runs))
-    splits = {
-        name: split.model_copy(update={"materialized": sorted(paths[name])}) for name, split in manifest.splits.items()
-    }
-    return manifest.model_copy(update={"splits": splits})

@@ -1,20 +1,25 @@
 """The Beam graph of `prepare`, from tasks to a published folder."""
 
-from collections.abc import Iterable, Iterator, Sequence
+import contextlib
+from collections.abc import Iterable, Iterator
 
 import apache_beam as beam
-from apache_beam.pvalue import AsList, AsSingleton
+from apache_beam.pvalue import AsList, AsSingleton, TaggedOutput
 
 from beam_pipeline.analysis.analyze import Analyze
 from beam_pipeline.analysis.statistics import Statistics
+from beam_pipeline.analysis.vocabularies import Vocabularies
 from beam_pipeline.prepare.assemble import assemble
 from beam_pipeline.prepare.checks import RowChecks
-from beam_pipeline.prepare.materialize import Materialized, materialize, with_materialized
+from beam_pipeline.prepare.inventory import take_inventory
+from beam_pipeline.prepare.materialize import materialize
 from beam_pipeline.prepare.plan import Plan
 from beam_pipeline.prepare.tally import Tally
-from beam_pipeline.prepare.writing import write_task
+from beam_pipeline.prepare.writing import Writing, write_task
 from beam_pipeline.rows.inference import naming_spec_key
+from beam_pipeline.sources.tasks import Task
 from beam_pipeline.spec.spec import Spec
+from recordmill_core import files
 from recordmill_core.folder.manifest import Manifest
 from recordmill_core.folder.staging import Staging
 
@@ -54,17 +59,22 @@ def _checked(tally: Tally, checks: RowChecks, spec: Spec, staging: Staging) -> T
 
 def _statistics(tally: Tally, staging: Staging) -> Statistics:
     training_shards = [staging.new(shard.path) for shard in tally.splits["train"].shards]
-    return Statistics(tally.statistics, tally.count_files, training_shards)
+    return Statistics(tally.statistics, training_shards)
 
 
 def _shards(manifest: Manifest) -> Iterator[tuple[str, str]]:
     return ((name, path) for name, split in manifest.splits.items() for path in split.files)
 
 
-def _publish(manifest: Manifest, materialized: Sequence[Materialized], staging: Staging) -> str:
-    if materialized and staging.holds_everything():
-        manifest = with_materialized(manifest, materialized, staging)
+def _write(task: Task, writing: Writing) -> Iterator[object]:
+    for output in write_task(task, writing):
+        yield output if isinstance(output, Tally) else TaggedOutput("counts", output)
+
+
+def _publish(manifest: Manifest, staging: Staging, temp: str) -> str:
     staging.publish(manifest)
+    with contextlib.suppress(OSError):  # Another attempt is deleting it too.
+        files.delete_tree(temp)
     return staging.out
 
 
@@ -78,15 +88,17 @@ class WriteDataFolder(beam.PTransform):
     def expand(self, tasks: beam.PCollection) -> beam.PCollection:
         writing = self._plan.writing
         layout, staging = writing.layout, writing.staging
+        written = tasks | "ReadTypeAndWrite" >> beam.FlatMap(_write, writing).with_outputs("counts", main="tallies")
         tally = (
-            tasks
-            | "ReadTypeAndWrite" >> beam.Map(write_task, writing)
+            written.tallies
             | "AddTallies" >> beam.CombineGlobally(_AddTallies(staging)).without_defaults()
             | "CheckRows" >> beam.Map(_checked, writing.checks, layout.spec, staging)
         )
         if writing.tokens:
-            analyze = Analyze(layout.spec, layout.code, layout.columns, writing.tokens, staging)
-            saved_graph = tally | "Statistics" >> beam.Map(_statistics, staging) | analyze
+            statistics = tally | "Statistics" >> beam.Map(_statistics, staging)
+            vocabularies = written.counts | Vocabularies(writing.tokens, staging)
+            analyze = Analyze(layout.spec, layout.code, layout.columns, staging, self._plan.temp)
+            saved_graph = (statistics, vocabularies) | analyze
         else:
             saved_graph = tasks.pipeline | "Reuse" >> beam.Create([None])
         manifest = tally | "Assemble" >> beam.Map(
@@ -100,5 +112,11 @@ class WriteDataFolder(beam.PTransform):
                 | "DealShards" >> beam.Reshuffle()
                 | "Materialize" >> beam.Map(materialize, AsSingleton(manifest), writing.sharding, staging)
             )
-        # The shuffle fixes the manifest, so that a second attempt to publish does not assemble it again.
-        return manifest | "FixManifest" >> beam.Reshuffle() | "Publish" >> beam.Map(_publish, materialized, staging)
+        shards = AsList(tally | "Shards" >> beam.FlatMap(lambda tally: tally.shards))
+        return (
+            manifest
+            | "TakeInventory" >> beam.Map(take_inventory, shards, materialized, staging)
+            # The shuffle fixes the manifest, so that a second attempt to publish does not assemble it again.
+            | "FixManifest" >> beam.Reshuffle()
+            | "Publish" >> beam.Map(_publish, staging, self._plan.temp)
+        )

@@ -53,6 +53,8 @@ class Plan:
     writing: Writing
     provenance: Provenance
     materialize: bool
+    temp: str
+    """A folder for tf.Transform, and for a local run's counts."""
 
 
 def checked_code(spec: Spec) -> Code:
@@ -64,7 +66,12 @@ def checked_code(spec: Spec) -> Code:
 
 
 def plan_writing(
-    layout: Layout, sources: Sequence[File] | None, staging: Staging, workers: int, provenance: Provenance
+    layout: Layout,
+    sources: Sequence[File] | None,
+    staging: Staging,
+    workers: int,
+    provenance: Provenance,
+    counts_folder: str | None = None,
 ) -> Writing:
     """Sizes the shards and the counting by the source's files, or by a guess where they are not known."""
     source_bytes = None if sources is None else sum(file.size for file in sources)
@@ -74,7 +81,7 @@ def plan_writing(
         staging,
         Sharding(staging.new(), _ASSUMED_BYTES if source_bytes is None else source_bytes, provenance.compression),
         RowChecks(tuple(layout.required), layout.spec.max_rejected, source_bytes),
-        None if provenance.reused else TokenCounting.of(layout.spec.features, decoded_bytes, workers),
+        None if provenance.reused else TokenCounting.of(layout.spec.features, decoded_bytes, workers, counts_folder),
     )
 
 

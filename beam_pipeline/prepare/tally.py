@@ -41,8 +41,6 @@ class Tally:
     reasons: Reasons = field(default_factory=Reasons)
     splits: dict[str, SplitTally] = field(default_factory=dict)
     log: ReadLog = field(default_factory=ReadLog)
-    count_files: list[str] = field(default_factory=list)
-    """The files of token counts."""
 
     def split(self, name: str) -> SplitTally:
         """Returns a split's tally, which is empty if the split is new."""
@@ -62,7 +60,6 @@ class Tally:
         self.filtered += other.filtered
         self.reasons.add(other.reasons)
         self.log.add(other.log)
-        self.count_files += other.count_files
         for name, split in other.splits.items():
             self.split(name).add(split)
         self.check_class_limit()
@@ -72,6 +69,11 @@ class Tally:
     def statistics(self) -> dict[str, SplitStatistics]:
         """By split."""
         return {name: split.statistics for name, split in self.splits.items()}
+
+    @property
+    def shards(self) -> list[Shard]:
+        """Of every split."""
+        return [shard for split in self.splits.values() for shard in split.shards]
 
     @property
     def rows(self) -> Rows:

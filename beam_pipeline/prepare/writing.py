@@ -3,12 +3,13 @@
 import collections
 import contextlib
 import json
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
 
-from beam_pipeline.analysis.counting import TokenCounting
+from beam_pipeline.analysis.counting import Dealt, TokenCounting
 from beam_pipeline.kinds.measures import Counts
 from beam_pipeline.prepare.checks import RowChecks, rejected_classes
 from beam_pipeline.prepare.shards import Sharding, ShardWriter
@@ -40,10 +41,12 @@ class Writing:
     """None where a graph is reused, so that only the labels are measured."""
 
 
-def write_task(task: Task, writing: Writing) -> Tally:
-    """Writes a task's rows into the staging folder, and returns what it did."""
+def write_task(task: Task, writing: Writing) -> Iterator[Dealt | Tally]:
+    """Writes a task's rows into the staging folder. Yields its counts of tokens as it goes, and then what it did."""
     with writing.staging.guard(), naming_spec_key(writing.layout.spec), contextlib.ExitStack() as open_files:
-        return _TaskWriter(task, writing, open_files).run()
+        writer = _TaskWriter(task, writing, open_files)
+        yield from writer.run()
+    yield writer.tally
 
 
 def _split_folder(name: str) -> str:
@@ -62,9 +65,9 @@ class _TaskWriter:
         self.other_files: dict[str, pa.NativeFile] = {}
         # Counting costs less in one go than block by block, so values wait here, by split and field.
         self.unmeasured: dict[tuple[str, str], list[pa.Array]] = collections.defaultdict(list)
-        self.unmeasured_bytes = 0
+        self.unmeasured_bytes = self.measurings = 0
 
-    def run(self) -> Tally:
+    def run(self) -> Iterator[Dealt]:
         blocks = self.task.blocks(self.layout.reader, self.tally.log)
         for rows in typed_blocks(blocks, self.layout, self.task.files):
             self.staging.check()
@@ -73,15 +76,14 @@ class _TaskWriter:
             if rows.good.any():
                 self._write(rows)
             if self.unmeasured_bytes > _MEASURED_BYTES:
-                self._measure()
+                yield from self._measure()
             progress.advance(self.staging.id, rows=len(rows.block))
-        self._measure()
+        yield from self._measure()
         self.checks.check_task(self.tally, self.task)
         for split, writer in self.shard_writers.items():
             self.tally.split(split).shards = writer.shards
             self.tally.split(split).statistics.sample.compact()
         progress.advance(self.staging.id, work=self.task.size)
-        return self.tally
 
     def _append(self, path: str, data: bytes) -> None:
         if path not in self.other_files:
@@ -149,7 +151,7 @@ class _TaskWriter:
             self.unmeasured[split, name].append(values)
             self.unmeasured_bytes += values.get_total_buffer_size()
 
-    def _measure(self) -> None:
+    def _measure(self) -> list[Dealt]:
         counts: dict[str, Counts] = {}
         while self.unmeasured:
             (split, name), chunks = self.unmeasured.popitem()
@@ -159,7 +161,5 @@ class _TaskWriter:
                 counts[name] = measure.tokens
         self.unmeasured_bytes = 0
         self.tally.check_class_limit()
-        if counts and self.tokens:
-            path = self.staging.temp("counts", f"{self.task.name}-{len(self.tally.count_files)}")
-            self.tokens.write(counts, path)
-            self.tally.count_files.append(path)
+        self.measurings += 1
+        return self.tokens.dealt(counts, f"{self.task.name}-{self.measurings}") if counts and self.tokens else []
