@@ -33,8 +33,9 @@ class SplitDataset:
     def __init__(self, data: DataFolders, split: str, augments: Mapping[str, Augment] | None = None) -> None:
         self._manifest = data.manifest
         self._augmenter = Augmenter(data, augments or {})
+        data.check_split(split)
         is_materialized = data.is_materialized and not self._augmenter
-        self._runs, self._record_bytes = data.runs(split, is_materialized), data.record_bytes(split)
+        self._runs, self._record_bytes = functools.partial(data.runs, split, is_materialized), data.record_bytes(split)
         self._graph = None if is_materialized else transform_graph(data)
         if is_materialized:
             self._record_bytes = self._manifest.tensor_bytes
@@ -44,10 +45,10 @@ class SplitDataset:
     ) -> tf.data.Dataset:
         """Returns one pass over the rows for each seed, in batches that are a multiple of `batch_size`."""
         rows = min(_WORK_ROWS, _WORK_BYTES // max(self._manifest.tensor_bytes, int(self._record_bytes)))
-        work = max(1, rows // batch_size) * batch_size
+        work, runs = max(1, rows // batch_size) * batch_size, self._runs(with_points=not selection.is_whole)
 
         def epoch(seed: tf.Tensor) -> tf.data.Dataset:
-            records = read_records(self._runs, self._record_bytes, work, selection, seed if shuffle else None)
+            records = read_records(runs, self._record_bytes, work, selection, seed if shuffle else None)
             return records.enumerate().map(lambda n, batch: (batch, tf.stack([seed + 1, n])))
 
         def transform(examples: tf.Tensor, seed: tf.Tensor) -> graph.Tensors:

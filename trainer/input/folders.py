@@ -6,17 +6,23 @@ import itertools
 import json
 import os
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 
 from recordmill_core import files
 from recordmill_core.errors import Error
 from recordmill_core.folder.code import Code
-from recordmill_core.folder.manifest import POINT_TYPE, POINTS, RUNS, Manifest, SplitFiles
+from recordmill_core.folder.manifest import POINT_TYPE, POINTS, RUNS, Manifest
 
 Folders = files.PathLike | Sequence[files.PathLike]
 _EVAL_NAMES = ("eval", "val", "validation", "valid", "dev")
+# To open a shard in a bucket for reading by ranges wastes a few megabytes, so small shards are fetched whole.
+_SMALL_SHARD_BYTES, _SMALL_SPLIT_BYTES, _ENOUGH_TO_MIX = 32 << 20, 128 << 20, 64
+_Access = Literal["runs", "shards", "copy"]
+
+
+UNREADABLE = " cannot be read whole. It is damaged, or its data folder has been replaced since it was opened."
 
 
 class Run(NamedTuple):
@@ -25,6 +31,10 @@ class Run(NamedTuple):
     path: str
     compression: str
     offset: int
+    end: int
+    """With `offset`, its bytes in the file."""
+    is_shard: bool
+    """Whether those are all of the file."""
     rows: int
     first_row: int
     """Its place in the split."""
@@ -40,6 +50,7 @@ class DataFolders:
         paths = [folders] if isinstance(folders, str | os.PathLike) else folders
         self.manifests = {path: Manifest.read(path) for path in map(files.resolve, paths)}
         self.folder, self.manifest = next(iter(self.manifests.items()))
+        self._runs: dict[tuple[str, bool, bool], list[Run]] = {}
         for folder, manifest in self.manifests.items():
             if manifest.graph != self.manifest.graph:
                 raise Error(
@@ -49,8 +60,7 @@ class DataFolders:
 
     @functools.cached_property
     def code(self) -> Code:
-        self.manifest.check_folder(self.folder, "code")
-        return Code.read(self.folder)
+        return Code.read(self.manifest, self.folder)
 
     @property
     def splits(self) -> dict[str, int]:
@@ -91,7 +101,7 @@ class DataFolders:
             return None
         counts = np.zeros(POINTS, np.int64)
         for folder, manifest in self.manifests.items():
-            for path in manifest.check_files(folder, manifest.splits["train"].points):
+            for path in manifest.local_files(folder, manifest.splits["train"].points):
                 counts += np.bincount(np.frombuffer(files.read(path), POINT_TYPE), minlength=POINTS)
         return counts
 
@@ -103,20 +113,34 @@ class DataFolders:
         count = int(np.searchsorted(self._rows_by_point[taken].cumsum(), share * self.splits["train"])) + 1
         return float(taken[min(count, len(taken) - 1)] / POINTS) if len(taken) > 1 else 0
 
+    def check_split(self, split: str) -> None:
+        if split not in self.splits:
+            self.manifest.split(split)
+
     def record_bytes(self, split: str) -> float:
         """Returns the mean size of a stored row."""
         held = [manifest for manifest in self.manifests.values() if split in manifest.splits]
         size = sum(manifest.inventory[path] for manifest in held for path in manifest.splits[split].files)
         return max(1, size / max(1, self.splits[split]))
 
-    def runs(self, split: str, materialized: bool = False) -> list[Run]:
+    def runs(self, split: str, materialized: bool = False, with_points: bool = False) -> list[Run]:
         """Returns a split's runs in order, once every shard is known to have the size that it was written with."""
-        if split not in self.splits:
-            self.manifest.split(split)
+        if (key := (split, materialized, with_points)) not in self._runs:
+            self._runs[key] = self._list_runs(*key)
+        return self._runs[key]
+
+    def _list_runs(self, split: str, materialized: bool, with_points: bool) -> list[Run]:
+        held = {folder: manifest for folder, manifest in self.manifests.items() if split in manifest.splits}
+        shards = {
+            folder: manifest.splits[split].materialized if materialized else manifest.splits[split].files
+            for folder, manifest in held.items()
+        }
+        sizes = [held[folder].inventory[path] for folder in held for path in shards[folder]]
+        access = "runs" if all(map(files.is_local, held)) else _remote_access(sizes)
         runs: list[Run] = []
-        for folder, manifest in self.manifests.items():
-            if split in manifest.splits:
-                runs += _runs_in(folder, manifest, manifest.splits[split], materialized)
+        for folder, manifest in held.items():
+            points = manifest.splits[split].points if with_points else []
+            runs += _runs_in(folder, manifest, shards[folder], points, access)
         firsts = itertools.accumulate((run.rows for run in runs), initial=0)
         has_groups = all(run.points_path for run in runs)
         return [
@@ -125,17 +149,26 @@ class DataFolders:
         ]
 
 
-def _runs_in(folder: str, manifest: Manifest, split: SplitFiles, materialized: bool) -> Iterator[Run]:
-    paths, index = split.materialized if materialized else split.files, manifest.read_json(folder, RUNS)
+def _remote_access(sizes: Sequence[int]) -> _Access:
+    """Chooses, by the shards' sizes, to stream runs or whole shards; or to copy them to disk, once for all epochs."""
+    if sum(sizes) <= _SMALL_SPLIT_BYTES:
+        return "copy"
+    if sum(sizes) >= len(sizes) * _SMALL_SHARD_BYTES:
+        return "runs"
+    return "shards" if len(sizes) >= _ENOUGH_TO_MIX else "copy"
+
+
+def _runs_in(folder: str, manifest: Manifest, shards: list[str], points: list[str], access: _Access) -> Iterator[Run]:
+    index, compression = manifest.read_json(folder, RUNS), (manifest.compression or "").upper()
+    full_paths = manifest.local_files(folder, shards) if access == "copy" else manifest.check_files(folder, shards)
     # A task writes one file of points, and no run spans two tasks.
-    points = iter(split.points)
-    points_path, points_offset = next(points, ""), 0
-    for path, full_path in zip(paths, manifest.check_files(folder, paths), strict=True):
-        for offset, rows in index[path]:
-            compression = (manifest.compression or "").upper()
-            yield Run(
-                full_path, compression, offset, rows, 0, points_path and files.join(folder, points_path), points_offset
-            )
+    points_files = zip(manifest.local_files(folder, points), map(manifest.inventory.get, points), strict=True)
+    (points_path, points_size), points_offset = next(points_files, ("", 0)), 0
+    for path, full_path in zip(shards, full_paths, strict=True):
+        runs = [(0, sum(rows for _, rows in index[path]))] if access == "shards" else index[path]
+        ends = [*(offset for offset, _ in runs[1:]), manifest.inventory[path]]
+        for (offset, rows), end in zip(runs, ends, strict=True):
+            yield Run(full_path, compression, offset, end, len(runs) == 1, rows, 0, points_path, points_offset)
             points_offset += rows * POINT_TYPE.itemsize
-            if points_offset == manifest.inventory.get(points_path):
-                points_path, points_offset = next(points, ""), 0
+            if points_offset == points_size:
+                (points_path, points_size), points_offset = next(points_files, ("", 0)), 0

@@ -1,4 +1,4 @@
-"""Calls the user's Python from inside a TensorFlow graph."""
+"""Calls Python, such as the user's, from inside a TensorFlow graph."""
 
 import contextlib
 import random
@@ -55,25 +55,31 @@ def seeded(seed: int) -> Iterator[None]:
             np.random.set_state(numpy_state)
 
 
+@contextlib.contextmanager
+def noting_failure() -> Iterator[None]:
+    """Goes round Python that TensorFlow calls, and keeps its Error for `unwrapping_failures`."""
+    try:
+        yield
+    except Error as error:
+        _failures[:] = [error]
+        raise
+
+
 def call_python(
     body: Callable[..., Any], blamed: Any, inputs: list[tf.Tensor], dtypes: list[tf.DType]
 ) -> list[tf.Tensor]:
     """`tf.numpy_function`, with faults that show the traceback of the user's function."""
 
     def guarded(*values: Any) -> Any:
-        try:
-            with blamed_on(blamed):
-                return body(*values)
-        except Error as error:
-            _failures[:] = [error]
-            raise
+        with noting_failure(), blamed_on(blamed):
+            return body(*values)
 
     return list(tf.nest.flatten(tf.numpy_function(guarded, inputs, dtypes)))
 
 
 @contextlib.contextmanager
 def unwrapping_failures() -> Iterator[None]:
-    """Raises the fault of a user's function as itself, not as TensorFlow wraps it."""
+    """Raises the fault of such Python as itself, not as TensorFlow wraps it."""
     _failures.clear()
     try:
         yield

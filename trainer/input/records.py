@@ -4,7 +4,7 @@ Real files come sorted by label or time. So an epoch takes the runs in a random 
 shuffles each pool of rows that they give.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -12,10 +12,10 @@ import tensorflow as tf
 
 from recordmill_core import files
 from recordmill_core.folder.manifest import POINT_TYPE, POINTS
-from trainer.input.folders import Run
+from trainer.input.folders import UNREADABLE, Run
+from trainer.input.remote_runs import pieces_of
 
-UNREADABLE = " cannot be read whole. It is damaged, or its data folder has been replaced since it was opened."
-_OPEN_RUNS, _REMOTE_READS = 128, 32
+_OPEN_RUNS = 128
 _POOL_ROWS, _POOL_BYTES = 4096, 64 << 20
 _SMALL_BYTES = 8 << 20  # A split of this size is shuffled whole.
 _BUFFER_BYTES = 128 << 10
@@ -31,6 +31,11 @@ class Selection:
     shard: tuple[int, int] = (0, 1)
     between: tuple[float, float] = (0, 1)
     """Every row has a fixed point from 0 to 1, which is that of its group; only those in this range are read."""
+
+    @property
+    def is_whole(self) -> bool:
+        """Whether the range takes in every point."""
+        return self.between == (0, 1)
 
 
 def _chunks(run: Run, size: int) -> tf.data.Dataset:
@@ -65,7 +70,7 @@ def read_records(
     rows = sum(run.rows for run in runs)
     described = [run._asdict() for run in runs]
     columns = {
-        field: tf.constant([run[field] for run in described], tf.string if kind is str else tf.int64)
+        field: tf.constant([run[field] for run in described], {str: tf.string, bool: tf.bool, int: tf.int64}[kind])
         for field, kind in Run.__annotations__.items()
     }
     order = tf.range(len(runs))
@@ -75,11 +80,22 @@ def read_records(
     pool = max(size, rows if is_small else min(_POOL_ROWS, int(_POOL_BYTES / record_bytes)) // size * size)
     chunk = size if seed is None else max(1, min(pool, _POOL_ROWS) // _OPEN_RUNS)
     low, high = (round(end * POINTS) for end in selection.between)
-    is_whole = selection.between == (0, 1)
+
+    def run_at(place: tf.Tensor) -> Run:
+        return Run(**{field: column[place] for field, column in columns.items()})
 
     def read_run(place: tf.Tensor) -> tf.data.Dataset:
-        run = Run(**{field: column[place] for field, column in columns.items()})
+        return select(run := run_at(place), _chunks(run, chunk))
 
+    def read_piece(place: tf.Tensor, start: tf.Tensor, records: tf.Tensor) -> tf.data.Dataset:
+        run = run_at(place)
+        points_offset = run.points_offset + start * POINT_TYPE.itemsize
+        piece = run._replace(
+            rows=tf.size(records, tf.int64), first_row=run.first_row + start, points_offset=points_offset
+        )
+        return select(piece, tf.data.Dataset.from_tensors(records).rebatch(chunk).enumerate())
+
+    def select(run: Run, chunks: tf.data.Dataset) -> tf.data.Dataset:
         def selected(numbered: tuple[tf.Tensor, tf.Tensor], points: tf.Tensor | None = None) -> tf.Tensor:
             number, records = numbered
             places = run.first_row + number * chunk + tf.range(tf.size(records, tf.int64))
@@ -87,19 +103,22 @@ def read_records(
             is_mine = tf.equal(places % workers, worker) | shares_runs
             return tf.boolean_mask(records, (points >= low) & (points < high) & is_mine)
 
-        chunks = _chunks(run, chunk)
-        if is_whole and (shares_runs or workers == 1):
+        if selection.is_whole and (shares_runs or workers == 1):
             return chunks.map(lambda _, records: records)
-        if not is_whole and runs[0].points_path:
+        if runs[0].points_path:
             return tf.data.Dataset.zip(chunks, _stored_points(run, chunk)).map(selected)
         return chunks.map(lambda *numbered: selected(numbered))
 
+    if seed is not None:
+        order = tf.random.experimental.stateless_shuffle(order, [seed, -1])
+    read: Callable[..., tf.data.Dataset]
+    if all(files.is_local(run.path) for run in runs):
+        sources, read = tf.data.Dataset.from_tensor_slices(order), read_run
+    else:
+        sources, read = pieces_of(runs, order, 1 if seed is None else _OPEN_RUNS), read_piece
     if seed is None:
-        return tf.data.Dataset.from_tensor_slices(order).flat_map(read_run).rebatch(size)
-    order = tf.random.experimental.stateless_shuffle(order, [seed, -1])
-    is_remote = not all(files.is_local(run.path) for run in runs)
-    parallel = {"num_parallel_calls": _REMOTE_READS, "deterministic": True} if is_remote else {}
-    mixed = tf.data.Dataset.from_tensor_slices(order).interleave(read_run, cycle_length=_OPEN_RUNS, **parallel)
+        return sources.flat_map(read).rebatch(size)
+    mixed = sources.interleave(read, cycle_length=_OPEN_RUNS)
     pools = mixed.rebatch(pool).enumerate()
     pools = pools.map(lambda number, records: tf.random.experimental.stateless_shuffle(records, [seed, number]))
     return pools if pool == size else pools.rebatch(size)

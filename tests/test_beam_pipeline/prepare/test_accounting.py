@@ -115,7 +115,7 @@ def test_other_rejects_stay_ordinary_and_empty_sets_are_counted(tmp_path):
 
 
 def ids_between(data, low, high, materialized=False):
-    runs = data.runs("train", materialized)
+    runs = data.runs("train", materialized, with_points=True)
     batches = read_records(runs, 100, 64, Selection(between=(low, high)), seed=np.int64(1))
     if materialized:
         return [int(id) for batch in batches for id in graph.unpack(batch, data.manifest.tensors)["id"]]

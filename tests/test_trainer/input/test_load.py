@@ -84,3 +84,11 @@ def test_a_damaged_shard_is_named(plain, tmp_path, damage):
         shard.unlink()
     with fails(str(shard)):
         recordmill.train(folder, tmp_path / "model")
+
+
+def test_stock_tf_transform_gives_the_size_of_each_embedding(prepared):
+    import tensorflow_transform as tft
+
+    output, found = tft.TFTransformOutput(str(prepared)), tensors(prepared)
+    sizes = {name: output.num_buckets_for_transformed_feature(name) for name in ("colour", "band", "zone")}
+    assert sizes == {name: found[name].max() + 1 for name in sizes}
