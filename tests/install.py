@@ -47,11 +47,13 @@ def git_url(folder):
     return f"git+{folder.as_uri()}"
 
 
-def build_image(name, folder, **variables):
+def build_image(name, folder, target=None, swapped=None):
     """Follows a Dockerfile's own COPY and RUN lines. Returns its Python, its working folder and its text."""
     text, home = (ROOT / "templates" / name / "Dockerfile").read_text(), folder / "home"
+    if target:
+        text = "".join(stage for stage in text.split("\nFROM ") if re.match(rf".* AS (base|{target})\n", stage))
     for instruction, rest in re.findall(r"^(COPY|RUN) (?!--from)(.*)", text, re.MULTILINE):
-        words = [variables.get(word.lstrip("$"), word) for word in shlex.split(rest)]
+        words = [(swapped or {}).get(word, word) for word in shlex.split(rest)]
         if instruction == "RUN":
             assert words[:3] == ["pip", "install", "--no-cache-dir"], words
             python = install(folder / "venv", *words[3:], cwd=home)
@@ -85,15 +87,17 @@ with tempfile.TemporaryDirectory() as temporary:
     run(python, launcher, "--spec=spec.yaml", "--out=flex", "--sdk_container_image=image", *offline, *places)
     assert json.loads((here / "job.json").read_text())["name"]
 
-    # The TPU build of TensorFlow 2.20 would look for a TPU's metadata, so its plain twin stands in for it.
-    for version in ("2.21.0", "2.20.0"):
-        python, home, text = build_image("vertex", here / version, TENSORFLOW=f"tensorflow-cpu=={version}")
+    # The TPU build of TensorFlow would look for a TPU's metadata, so its plain twin stands in for it and for libtpu.
+    twins = dict.fromkeys(["tensorflow-tpu==2.20.0", "libtpu==0.0.14"], "tensorflow-cpu==2.20.0")
+    for target in ("cpu", "tpu"):
+        python, home, text = build_image("vertex", here / target, target, twins)
         entry = json.loads(re.search(r"^ENTRYPOINT (.*)", text, re.MULTILINE)[1])
         run(
             python,
             *entry[1:],
             here / "wheel" / "data",
+            "--device=auto",
             cwd=home,
-            env=os.environ | {"AIP_MODEL_DIR": f"{here}/{version}/model"},
+            env=os.environ | {"AIP_MODEL_DIR": f"{here}/{target}/model"},
         )
     print("Every way to install works.")

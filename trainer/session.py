@@ -2,9 +2,7 @@
 
 import contextlib
 import json
-import os
-import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 
 import keras
 import tensorflow as tf
@@ -17,11 +15,11 @@ from recordmill_core.folder.training import Training
 from trainer import report
 from trainer.export import export
 from trainer.input.datasets import transform_graph
-from trainer.input.folders import DataFolders
+from trainer.input.folders import UNREADABLE, DataFolders
 from trainer.input.python_calls import unwrapping_failures
-from trainer.input.records import UNREADABLE
 from trainer.loop.checkpoints import Checkpoint, State
 from trainer.loop.fitting import Fitter
+from trainer.loop.logs import logger
 from trainer.loop.strategies import Cluster
 from trainer.model.metrics import Metrics
 
@@ -39,8 +37,8 @@ def run(
     with unwrapping_failures(), _naming_damaged_shards(data):
         fitter = Fitter(data, training, cluster, state, checkpoint)
         meter = progress.Meter("train", fitter.schedule.most_steps - state.step, bound="at most ")
-        with progress.metered(state.job, meter), _logger(files.join(logs, staging.id) if staging else None) as log:
-            for done in fitter.rounds():
+        with progress.metered(state.job, meter), logger(files.join(logs, staging.id) if staging else None) as log:
+            for done in fitter.rounds(staging):
                 losses = done.model_dump(exclude={"step"}, exclude_none=True)
                 log(losses, done.step)
                 shown = (f"{name.replace('_', ' ')} {loss:.4g}" for name, loss in losses.items())
@@ -68,11 +66,10 @@ def _score(fitter: Fitter, data: DataFolders, staging: Staging) -> Metrics:
 
 def _publish(model: keras.Model, data: DataFolders, training: Training, state: State, staging: Staging) -> None:
     manifest = data.manifest
-    export(model, transform_graph(data), manifest, state.thresholds, staging.new())
-    with tempfile.TemporaryDirectory() as folder:  # Keras writes to local paths only.
-        model.save(path := os.path.join(folder, "model.keras"))
-        files.copy(path, staging.new("model.keras"))
-    data.code.write(staging.new())
+    with files.built_locally(staging.new()) as folder:
+        export(model, transform_graph(data), manifest, state.thresholds, folder)
+        model.save(files.join(folder, "model.keras"))
+        data.code.write(folder)
     spec = manifest.spec | {"train": training.model_dump(mode="json", exclude_none=True)}
     card = ModelCard(
         spec=spec,
@@ -82,22 +79,7 @@ def _publish(model: keras.Model, data: DataFolders, training: Training, state: S
         thresholds=state.thresholds,
         batch_rows=manifest.batch_rows,
     )
-    staging.publish(card)
-
-
-@contextlib.contextmanager
-def _logger(folder: str | None) -> Iterator[Callable[[dict[str, float], int], None]]:
-    """Writes TensorBoard's scalars. tf.summary.scalar would need TensorBoard itself to be installed."""
-    writer = tf.summary.create_file_writer(folder) if folder else tf.summary.create_noop_writer()
-
-    def log(values: dict[str, float], step: int) -> None:
-        summary = tf.compat.v1.Summary(value=[{"tag": tag, "simple_value": value} for tag, value in values.items()])
-        with writer.as_default():
-            tf.summary.experimental.write_raw_pb(summary.SerializeToString(), step)
-        writer.flush()
-
-    with contextlib.closing(writer):
-        yield log
+    staging.publish(card.describing(staging.new(), staging.id))
 
 
 @contextlib.contextmanager

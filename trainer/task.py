@@ -15,6 +15,9 @@ train_options = console.options(
     click.option("--batch-size", type=click.IntRange(1), metavar="N", help="Rows in a step, over all replicas."),
     click.option("--learning-rate", type=float, metavar="RATE"),
     click.option("--seed", type=click.IntRange(0), metavar="N"),
+    click.option(
+        "--device", type=click.Choice(["auto", "gpu", "tpu"]), default="auto", help="Stop if TensorFlow lacks this one."
+    ),
     click.option("--strategy", type=click.Choice(["auto", "mirrored", "multi-worker", "tpu"])),
     click.option("--precision", type=click.Choice(["float32", "mixed_bfloat16", "mixed_float16"])),
     click.option("--xla/--no-xla", default=None, help="Compile the training step; by default on for one GPU."),

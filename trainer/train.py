@@ -2,7 +2,7 @@
 
 import contextlib
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, Literal
 
 from recordmill_core import files, progress
 from recordmill_core.errors import Error, listed
@@ -12,6 +12,7 @@ from recordmill_core.folder.training import Training, training_options
 from recordmill_core.process import borrowing_process, import_tensorflow
 from trainer.input.folders import DataFolders, Folders
 from trainer.loop.checkpoints import Checkpoint, State
+from trainer.loop.roles import Role, launch_id
 from trainer.loop.schedule import Schedule
 from trainer.model.metrics import Metrics
 
@@ -28,6 +29,7 @@ def train(
     overwrite: bool = False,
     checkpoint_dir: files.PathLike | None = None,
     log_dir: files.PathLike | None = None,
+    device: Literal["auto", "gpu", "tpu"] = "auto",
     **options: Any,
 ) -> Metrics:
     """Trains a model, scores it, and exports it for serving. A stopped run goes on from its checkpoint.
@@ -38,6 +40,7 @@ def train(
         overwrite: Whether to replace a model that is already there.
         checkpoint_dir: Where to keep the checkpoint. By default, `checkpoints` in the model folder.
         log_dir: Where to write TensorBoard's events. By default, `logs` in the model folder.
+        device: `"gpu"` or `"tpu"`, to stop rather than train without one.
         **options: Those of the spec's `train` section, such as `epochs`, whose place they take.
 
     Returns:
@@ -52,23 +55,39 @@ def train(
     """
     data, folder = DataFolders(out), files.resolve(model_dir)
     training = training_options(data.manifest.spec, options)
+    if device not in ("auto", "gpu", "tpu"):
+        raise Error(f"device must be 'auto', 'gpu' or 'tpu', not {device!r}.")
+    if not (role := Role.from_environment()).has_work(training.strategy):
+        progress.say(f"This {role.type} task has nothing to do: the chief trains and evaluates without it.")
+        return {}
     if not data.manifest.targets:
         raise Error(f"{data.folder} has no labels to learn. Add `labels` to the spec, and prepare it again.")
     if files.real(folder) in map(files.real, data.manifests):
         raise Error(f"{folder} holds the data. Choose another --out for the model.")
+    checkpoint = _checkpoint(folder, checkpoint_dir)
+    if _is_late_restart(checkpoint, folder):
+        progress.say("This job had published its model before it was restarted.")
+        return ModelCard.read(folder).read_json(folder, METRICS) if role.is_chief else {}
+    refuse_replacing(folder, ModelCard, overwrite)
     for split in data.splits:
         data.runs(split, data.is_materialized)
-    checkpoint = _checkpoint(folder, checkpoint_dir)
-    refuse_replacing(folder, ModelCard, overwrite)
 
     import_tensorflow()
-    state = _starting_state(data, training, checkpoint, folder, overwrite)
     from trainer import session
-    from trainer.loop import strategies
+    from trainer.loop import devices, strategies
 
-    cluster = strategies.connect(training.strategy)
+    if idle_gpu := devices.check(device):
+        progress.warn(idle_gpu)
+    state = _starting_state(data, training, checkpoint, folder, overwrite)
+    cluster = strategies.connect(training.strategy, role)
+    progress.say(f"Training on {devices.described(cluster.strategy, cluster.workers)}.")
+    if (chiefs_step := round(cluster.agreed(state.step))) != state.step:
+        raise Error(
+            f"the chief resumes from step {chiefs_step:,}, but this worker from {state.step:,}. "
+            "Give them a --checkpoint-dir that they share."
+        )
     with _staged(folder, overwrite, cluster.is_chief) as staging:
-        state.job = staging.id if staging else ""
+        state.job, state.launch = staging.id if staging else "", launch_id()
         logs = files.resolve(log_dir or files.join(folder, LOGS))
         metrics = session.run(data, training, cluster, state, checkpoint, staging, logs)
     cluster.agreed(0)  # A worker that left now would break off the chief.
@@ -91,10 +110,20 @@ def _checkpoint(folder: str, checkpoint_dir: files.PathLike | None) -> Checkpoin
     return Checkpoint(files.resolve(checkpoint_dir or files.join(folder, CHECKPOINTS)))
 
 
+def _is_published(state: State, folder: str) -> bool:
+    has_model = files.is_file(files.join(folder, ModelCard.FILE))
+    return has_model and ModelCard.read(folder, verify=False).job == state.job
+
+
 def _unpublished_state(checkpoint: Checkpoint, folder: str) -> State | None:
     saved = checkpoint.state()
-    has_model = files.is_file(files.join(folder, ModelCard.FILE))
-    return None if saved and has_model and ModelCard.read(folder, verify=False).job == saved.job else saved
+    return None if saved and _is_published(saved, folder) else saved
+
+
+def _is_late_restart(checkpoint: Checkpoint, folder: str) -> bool:
+    """Vertex AI may restart a job between its publishing a model and its ending."""
+    saved = checkpoint.state() if launch_id() else None
+    return saved is not None and saved.launch == launch_id() and _is_published(saved, folder)
 
 
 def _starting_state(

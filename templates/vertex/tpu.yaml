@@ -1,4 +1,4 @@
-# One TPU v5e host. IMAGE must be built with TensorFlow's TPU build; see the Dockerfile.
+# One TPU v5e host. IMAGE must be built with --target tpu.
 baseOutputDirectory:
   outputUriPrefix: gs://BUCKET/run
 workerPoolSpecs:
@@ -7,6 +7,3 @@ workerPoolSpecs:
     containerSpec:
       imageUri: IMAGE
       args: ["gs://BUCKET/data", "--strategy=tpu", "--precision=mixed_bfloat16"]
-      env:
-        - {name: NEXT_PLUGGABLE_DEVICE_USE_C_API, value: "true"}
-        - {name: TF_PLUGGABLE_DEVICE_LIBRARY_PATH, value: /usr/local/lib/python3.11/site-packages/libtpu/libtpu.so}

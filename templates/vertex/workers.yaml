@@ -1,6 +1,8 @@
 # A chief and three more workers. Vertex AI sets TF_CONFIG, and only the chief writes.
 baseOutputDirectory:
   outputUriPrefix: gs://BUCKET/run
+scheduling:
+  restartJobOnWorkerRestart: true  # The workers step together, so one cannot rejoin the others.
 workerPoolSpecs:
   - &chief
     replicaCount: 1

@@ -186,3 +186,21 @@ def test_two_workers_of_which_only_the_chief_writes(plain, tmp_path):
 def test_a_tpu_is_not_looked_for_elsewhere(plain, tmp_path):
     with fails("found no TPU"):
         recordmill.train(plain, tmp_path, strategy="tpu")
+
+
+def test_an_idle_gpu_is_a_warning_or_if_it_was_asked_for_an_error(plain, tmp_path, monkeypatch):
+    with fails("--device gpu", "finds no GPU"):
+        recordmill.train(plain, tmp_path, device="gpu")
+    (tool := tmp_path / "nvidia-smi").write_text("#!/bin/sh\necho 'GPU 0: NVIDIA L4'")
+    tool.chmod(0o755)
+    monkeypatch.setenv("PATH", str(tmp_path))
+    monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
+    with pytest.warns(UserWarning, match="has a GPU that TensorFlow cannot use"):
+        recordmill.train(plain, tmp_path / "model", max_steps=1)
+
+
+@pytest.mark.parametrize(("task", "strategy"), [("evaluator", "auto"), ("ps", "auto"), ("worker", "mirrored")])
+def test_a_task_with_no_part_in_training_writes_nothing(plain, tmp_path, monkeypatch, task, strategy):
+    cluster = {"chief": ["localhost:1"], task: ["localhost:2"]}
+    monkeypatch.setenv("TF_CONFIG", json.dumps({"cluster": cluster, "task": {"type": task, "index": 0}}))
+    assert (recordmill.train(plain, tmp_path, strategy=strategy), list(tmp_path.iterdir())) == ({}, [])

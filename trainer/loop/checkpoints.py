@@ -14,7 +14,7 @@ import pydantic
 from pydantic import Field
 
 from recordmill_core import files
-from recordmill_core.errors import Error
+from recordmill_core.errors import Error, raise_if_passing
 
 _FILE, _STATE, _PREFIX = "last.zip", "state.json", "weights"
 
@@ -36,6 +36,8 @@ class State(pydantic.BaseModel):
     limits: dict[str, object] = Field(default_factory=dict)
     """The settings that decide when to stop. Until it has stopped, a run may go on with others."""
     job: str = ""
+    launch: str = ""
+    """The Vertex AI job that ran it, if one did."""
     step: int = 0
     best_step: int = 0
     history: list[Round] = Field(default_factory=list)
@@ -71,7 +73,8 @@ class Checkpoint:
         try:
             with files.open_input(self.path) as file, zipfile.ZipFile(file) as archive:
                 return State.model_validate_json(archive.read(_STATE))
-        except (ValueError, KeyError, OSError, EOFError, zipfile.BadZipFile):
+        except (ValueError, KeyError, OSError, EOFError, zipfile.BadZipFile) as error:
+            raise_if_passing(error, self.path)
             raise Error(
                 f"{self.path} is damaged, or was not written by recordmill. Move it, or choose another --out."
             ) from None
@@ -82,7 +85,8 @@ class Checkpoint:
 
         try:
             with tempfile.TemporaryDirectory() as folder, tf.device("CPU"):
-                with files.open_input(self.path) as file, zipfile.ZipFile(file) as archive:
+                files.copy(self.path, copy := os.path.join(folder, _FILE))
+                with zipfile.ZipFile(copy) as archive:
                     archive.extractall(folder)
                 best = list(map(tf.Variable, best_like))
                 checkpoint = tf.train.Checkpoint(variables=list(variables), best=best)

@@ -9,6 +9,7 @@ import tensorflow as tf
 
 from recordmill_core import progress
 from recordmill_core.errors import Error
+from recordmill_core.folder.scratch import Scratch
 from recordmill_core.folder.training import Training
 from trainer.input.datasets import SplitDataset
 from trainer.input.folders import DataFolders
@@ -50,8 +51,16 @@ class Fitter:
     def score(self, split: str) -> dict[str, Scorer]:
         return self._evaluate(self._in_order(split, Selection()), self.state.thresholds)
 
-    def rounds(self) -> Iterator[Round]:
-        """Trains, and leaves the best weights in `model`."""
+    def rounds(self, scratch: Scratch | None) -> Iterator[Round]:
+        """Trains, and leaves the best weights in `model`. Only the chief has a `scratch`, and saves checkpoints."""
+        for done in self._rounds():
+            if scratch and time.monotonic() > self._saved + _CHECKPOINT_SECONDS:
+                self._save(scratch)
+            yield done
+        if scratch:
+            self._save(scratch)
+
+    def _rounds(self) -> Iterator[Round]:
         state, schedule = self.state, self.schedule
         if state.last_step is None:
             first_point = self._data.point_after(schedule.held_out) if schedule.held_out else 0
@@ -67,7 +76,6 @@ class Fitter:
             batches = self._batches(Selection())
             while state.step < state.last_step:
                 yield self._round(batches, state.last_step, [])
-        self._save()
 
     def _has_stalled(self) -> bool:
         losses = [done.eval_loss for done in self.state.history if done.eval_loss is not None]
@@ -86,8 +94,6 @@ class Fitter:
         if not math.isfinite(total):
             raise Error(f"the loss stopped being finite by step {state.step:,}. Lower train.learning_rate.")
         state.history.append(Round(step=state.step, train_loss=total / (end - start), eval_loss=self._watch(watched)))
-        if time.monotonic() > self._saved + _CHECKPOINT_SECONDS:
-            self._save()
         return state.history[-1]
 
     def _watch(self, watched: list[Any]) -> float | None:
@@ -104,12 +110,12 @@ class Fitter:
                     state.held_out[name] = scorer.metrics()
         return loss
 
-    def _save(self) -> None:
-        if self._cluster.is_chief:
-            start = time.monotonic()
-            self._checkpoint.save(self.state, self._stepper.variables, self._best)
-            # A large model's checkpoints are spaced out, so that they take a small share of the time.
-            self._saved = time.monotonic() + 20 * (time.monotonic() - start)
+    def _save(self, scratch: Scratch) -> None:
+        scratch.check_now()  # Otherwise the checkpoint is another run's by now.
+        start = time.monotonic()
+        self._checkpoint.save(self.state, self._stepper.variables, self._best)
+        # A large model's checkpoints are spaced out, so that they take a small share of the time.
+        self._saved = time.monotonic() + 20 * (time.monotonic() - start)
 
     def _watched(self) -> list[Any]:
         """Returns the rows that decide when to stop: all of eval, or an even sample of it that fits in memory."""
