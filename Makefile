@@ -1,15 +1,26 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(abspath $(VENV))/bin
+BEAM := $(shell sed -n 's/^apache-beam==//p' constraints.txt)
+# Runs a command in a network of loopback alone.
+OFFLINE := unshare --map-root-user --net sh -c 'ip link set lo up && exec "$$@"' offline
 # Keeps Google's client libraries, which Beam imports, from asking a metadata server for credentials.
 export NO_GCE_CHECK := true
 
-.PHONY: demo test test-slow lint bench test-install
+.PHONY: demo test test-slow lint bench test-install test-cluster
 
 $(VENV)/installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv $(VENV)
 	$(BIN)/pip install --quiet --disable-pip-version-check --constraint constraints.txt uv
 	$(BIN)/uv pip install --quiet --python $(BIN)/python --compile-bytecode --constraint constraints.txt --editable '.[dev]'
+	touch $@
+
+# The emulators and the runner that test-cluster needs. Prism's version is Beam's.
+$(VENV)/cluster/installed: $(VENV)/installed
+	$(BIN)/uv venv --quiet --clear --python $(BIN)/python $(@D)
+	$(BIN)/uv pip install --quiet --python $(@D)/bin/python 'moto[s3]>=5,<6' flask flask-cors
+	GOBIN=$(abspath $(@D))/bin go install github.com/fsouza/fake-gcs-server@v1.56.1
+	GOBIN=$(abspath $(@D))/bin go install github.com/apache/beam/sdks/v2/go/cmd/prism@v$(BEAM)
 	touch $@
 
 demo: $(VENV)/installed
@@ -23,6 +34,10 @@ test: $(VENV)/installed
 
 test-slow: $(VENV)/installed
 	$(BIN)/pytest -q -n 2 -rfEs -m slow
+
+test-cluster: $(VENV)/cluster/installed
+	$(OFFLINE) $(BIN)/pytest -q -n 2 -rfEs tests/cluster
+	$(OFFLINE) $(BIN)/python benchmarks/buckets.py
 
 lint: $(VENV)/installed
 	$(BIN)/ruff check .
