@@ -1,0 +1,1 @@
+"""How well a model does, worked out from its predictions. `train` and `evaluate` both use it."""
