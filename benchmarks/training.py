@@ -14,6 +14,7 @@ def ours(folder: str) -> tuple[float, float]:
     from trainer.input.folders import DataFolders
     from trainer.loop.checkpoints import Checkpoint, State
     from trainer.loop.fitting import Fitter
+    from trainer.loop.roles import Role
     from trainer.loop.stepper import Stepper
     from trainer.loop.strategies import connect
 
@@ -29,10 +30,16 @@ def ours(folder: str) -> tuple[float, float]:
 
     Stepper.run, Stepper.average = timed(run, True), timed(average, False)
     checkpoint = Checkpoint(str(fresh("checkpoint")))
-    fitter = Fitter(DataFolders(folder), Training(epochs=1), connect("auto"), State(data="", settings={}), checkpoint)
-    list(fitter.rounds())
+    fitter = Fitter(
+        DataFolders(folder),
+        Training(epochs=1),
+        connect("auto", Role.from_environment()),
+        State(data="", settings={}),
+        checkpoint,
+    )
+    list(fitter.rounds(None))
     steps, seconds = map(sum, zip(*calls[2:], strict=True))
-    return steps * fitter.schedule.batch_size / seconds, fitter.score("eval")["label"].loss
+    return steps * fitter.schedule.batch_size / seconds, fitter.score("eval")["label"].metrics()["loss"]
 
 
 def stock(folder: str) -> tuple[float, float]:

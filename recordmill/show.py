@@ -15,6 +15,7 @@ from recordmill_core.errors import listed
 from recordmill_core.folder import vocabulary
 from recordmill_core.folder.manifest import METRICS, SAVED_MODEL, SIGNATURE, Manifest, ModelCard
 from recordmill_core.folder.tensors import FIRST_ID, MISSING_ID, UNKNOWN_ID, Tensor
+from recordmill_core.metrics.section import described_thresholds
 from recordmill_core.process import import_tensorflow
 from trainer.task import echo_metrics
 
@@ -60,7 +61,7 @@ def _show_data(folder: str, split: str, count: int) -> None:
     if len(features) > _FIELDS:
         console.echo(f"  and {len(features) - _FIELDS:,} more features, in the report.")
     if paths and count:
-        tables = stored.tables(paths, manifest.columns)
+        tables = stored.tables(map(stored.shard_part, paths), manifest.columns)
         before = next(tables)
         while len(before) < count and (more := next(tables, None)) is not None:
             before = pa.concat_tables([before, more])
@@ -136,6 +137,9 @@ def _show_model(folder: str) -> None:
     metrics, signature = (card.read_json(folder, path) for path in (METRICS, SIGNATURE))
     console.echo(f"Model {folder}")
     echo_metrics(metrics)
+    for name, target in card.targets.items():
+        if target.task in ("boolean", "set"):
+            console.echo(f"  {name} has the {described_thresholds(card.thresholds.get(name, []))}, as a probability.")
     console.echo()
     rows = [
         (side[:-1], name, f"{entry['dtype']}{entry['shape']}")

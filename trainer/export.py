@@ -48,6 +48,8 @@ def export(
         for name, target in manifest.targets.items():
             results[name], scores = predictions(target, outputs[name], thresholds.get(name) or [0.0] * target.width)
             results |= {} if scores is None else {f"{name}_score": scores}
+            if target.task == "category" and f"{name}_scores" not in {*results, *manifest.targets}:
+                results[f"{name}_scores"] = tf.nn.softmax(outputs[name])
         return results
 
     def serve(*inputs: tf.Tensor) -> graph.Tensors:

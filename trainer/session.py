@@ -9,9 +9,12 @@ import tensorflow as tf
 
 from recordmill_core import files, progress
 from recordmill_core.errors import Error
-from recordmill_core.folder.manifest import METRICS, REPORT, ModelCard
+from recordmill_core.folder.manifest import BASELINE, METRICS, REPORT, ModelCard
 from recordmill_core.folder.staging import Staging
 from recordmill_core.folder.training import Training
+from recordmill_core.metrics.details import Details
+from recordmill_core.metrics.scorers import Metrics
+from recordmill_core.metrics.section import Section
 from trainer import report
 from trainer.export import export
 from trainer.input.datasets import transform_graph
@@ -21,7 +24,6 @@ from trainer.loop.checkpoints import Checkpoint, State
 from trainer.loop.fitting import Fitter
 from trainer.loop.logs import logger
 from trainer.loop.strategies import Cluster
-from trainer.model.metrics import Metrics
 
 
 def run(
@@ -54,13 +56,16 @@ def run(
 def _score(fitter: Fitter, data: DataFolders, staging: Staging) -> Metrics:
     """Writes the metrics and the report. The report is on the test split, which is scored last."""
     splits = [name for name, rows in data.splits.items() if rows and name != "train"] or ["train"]
-    scored = {name: fitter.score(name) for name in sorted(splits, key=lambda name: name == "test")}
-    metrics = {"held_out": fitter.state.held_out} if fitter.state.held_out else {}
+    state, (*others, last) = fitter.state, sorted(splits, key=lambda name: name == "test")
+    details = {name: Details(target) for name, target in data.manifest.targets.items()}
+    scored = {**{name: fitter.score(name) for name in others}, last: fitter.score(last, details)}
+    metrics = {"held_out": state.held_out} if state.held_out else {}
     metrics |= {
         split: {name: scorer.metrics() for name, scorer in scorers.items()} for split, scorers in scored.items()
     }
+    sections = {name: Section(scored[last][name], details[name], state.thresholds.get(name, [])) for name in details}
     files.write(staging.new(METRICS), json.dumps(metrics, indent=1, ensure_ascii=False))
-    files.write(staging.new(REPORT), report.render(fitter.state, metrics, *scored.popitem()))
+    files.write(staging.new(REPORT), report.render(state, metrics, last, sections, fitter.importance(last)))
     return metrics
 
 
@@ -70,6 +75,8 @@ def _publish(model: keras.Model, data: DataFolders, training: Training, state: S
         export(model, transform_graph(data), manifest, state.thresholds, folder)
         model.save(files.join(folder, "model.keras"))
         data.code.write(folder)
+        if baselines := data.baselines:
+            files.write(files.join(folder, BASELINE), json.dumps(baselines))
     spec = manifest.spec | {"train": training.model_dump(mode="json", exclude_none=True)}
     card = ModelCard(
         spec=spec,

@@ -6,17 +6,26 @@ from typing import Any, Literal
 
 from recordmill_core import files, progress
 from recordmill_core.errors import Error, listed
-from recordmill_core.folder.manifest import CHECKPOINTS, LOGS, METRICS, REPORT, SAVED_MODEL, SIGNATURE, ModelCard
+from recordmill_core.folder.manifest import (
+    BASELINE,
+    CHECKPOINTS,
+    LOGS,
+    METRICS,
+    REPORT,
+    SAVED_MODEL,
+    SIGNATURE,
+    ModelCard,
+)
 from recordmill_core.folder.staging import Staging, refuse_replacing, stage
 from recordmill_core.folder.training import Training, training_options
+from recordmill_core.metrics.scorers import Metrics
 from recordmill_core.process import borrowing_process, import_tensorflow
 from trainer.input.folders import DataFolders, Folders
 from trainer.loop.checkpoints import Checkpoint, State
 from trainer.loop.roles import Role, launch_id
 from trainer.loop.schedule import Schedule
-from trainer.model.metrics import Metrics
 
-_ENTRIES = (SAVED_MODEL, SIGNATURE, METRICS, REPORT, "model.keras", "code")
+_ENTRIES = (SAVED_MODEL, BASELINE, SIGNATURE, METRICS, REPORT, "model.keras", "code")
 _LIMITS = {"epochs", "max_steps", "patience"}
 _FREE = {"strategy", "xla"}  # A run may go on from any checkpoint with these changed.
 
@@ -77,7 +86,8 @@ def train(
     from trainer.loop import devices, strategies
 
     if idle_gpu := devices.check(device):
-        progress.warn(idle_gpu)
+        progress.say(idle_gpu)
+        progress.warn_from_python([idle_gpu])
     state = _starting_state(data, training, checkpoint, folder, overwrite)
     cluster = strategies.connect(training.strategy, role)
     progress.say(f"Training on {devices.described(cluster.strategy, cluster.workers)}.")

@@ -15,16 +15,16 @@ from helpers import ALL_TRAIN, command, fails, manifest_of
 import recordmill
 from recordmill_core.folder.tensors import Target
 from recordmill_core.folder.training import Training
+from recordmill_core.metrics.scorers import scorer_for
 from trainer.input.folders import DataFolders
 from trainer.loop.checkpoints import Checkpoint
 from trainer.model import network as models
-from trainer.model.metrics import SCORERS
+from trainer.model.heads import outcomes_of
 
 
 def scored(task, classes, truth, outputs):
-    scorer = SCORERS[task](Target(task=task, classes=classes, counts=[1] * len(classes)))
-    scorer.add(np.array(truth), np.array(outputs, np.float32), np.zeros(len(truth)))
-    return scorer.metrics()
+    target, outputs = Target(task=task, classes=classes, counts=[1] * len(classes)), np.array(outputs, np.float32)
+    return scorer_for(target, outcomes_of(target, np.array(truth), outputs, np.zeros(len(truth)), [])).metrics()
 
 
 def test_predicting_nothing_scores_nothing():

@@ -19,12 +19,9 @@ _MOST_THREADS, _PREFETCHED = 16, 8
 Names = str | Sequence[str] | None
 
 
-_load_graph = functools.lru_cache(maxsize=4)(graph.load_saved_model)
-
-
 def transform_graph(data: DataFolders) -> Any:
     """Returns the loaded graph. Filling its table takes time, so the splits of one folder share it."""
-    return _load_graph(data.manifest, data.folder, graph.FOLDER)
+    return graph.load_saved_model(data.manifest, data.folder, graph.FOLDER)
 
 
 class SplitDataset:

@@ -13,7 +13,7 @@ import numpy as np
 from recordmill_core import files
 from recordmill_core.errors import Error
 from recordmill_core.folder.code import Code
-from recordmill_core.folder.manifest import POINT_TYPE, POINTS, RUNS, Manifest
+from recordmill_core.folder.manifest import BASELINE, POINT_TYPE, POINTS, RUNS, Manifest
 
 Folders = files.PathLike | Sequence[files.PathLike]
 _EVAL_NAMES = ("eval", "val", "validation", "valid", "dev")
@@ -61,6 +61,12 @@ class DataFolders:
     @functools.cached_property
     def code(self) -> Code:
         return Code.read(self.manifest, self.folder)
+
+    @property
+    def baselines(self) -> list[object]:
+        """What `check` needs of the training rows, from each folder that has it."""
+        held = {folder: manifest for folder, manifest in self.manifests.items() if BASELINE in manifest.inventory}
+        return [baseline for folder, manifest in held.items() for baseline in manifest.read_json(folder, BASELINE)]
 
     @property
     def splits(self) -> dict[str, int]:

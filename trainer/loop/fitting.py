@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import tensorflow as tf
@@ -11,6 +11,9 @@ from recordmill_core import progress
 from recordmill_core.errors import Error
 from recordmill_core.folder.scratch import Scratch
 from recordmill_core.folder.training import Training
+from recordmill_core.metrics.details import Details
+from recordmill_core.metrics.importance import sample_rows
+from recordmill_core.metrics.scorers import Scorer
 from trainer.input.datasets import SplitDataset
 from trainer.input.folders import DataFolders
 from trainer.input.python_calls import seeded
@@ -20,12 +23,12 @@ from trainer.loop.evaluation import Evaluator
 from trainer.loop.schedule import Schedule
 from trainer.loop.stepper import Stepper
 from trainer.loop.strategies import Cluster
-from trainer.model.metrics import Scorer
 
 _AVERAGES_PER_ROUND = 8
 _AVERAGED_SHARE = 0.25  # The average spans about this share of the steps so far.
 _SMALLEST_GAIN = 1e-3
 _EVAL_ROWS, _EVAL_BYTES = 50_000, 128 << 20
+_FEWEST_SHUFFLED, _SHUFFLED_BYTES = 32, 64 << 20
 _CHECKPOINT_SECONDS = 5
 
 
@@ -41,15 +44,25 @@ class Fitter:
         with seeded(training.seed):  # Keras's layers draw their own seeds from Python's generator.
             self._stepper = Stepper(data, training, cluster, self.schedule.batch_size, self.schedule.rate)
         self.model = self._stepper.averaged
-        self._evaluate = Evaluator(self.model, data.manifest)
+        self._evaluator = Evaluator(self.model, data.manifest)
         self._best = []
         if state.step:
             keeps_best = state.best_step > 0 and state.last_step is None
             self._best = checkpoint.restore(self._stepper.variables, self.model.get_weights() if keeps_best else [])
         self._saved = -math.inf
 
-    def score(self, split: str) -> dict[str, Scorer]:
-        return self._evaluate(self._in_order(split, Selection()), self.state.thresholds)
+    def score(self, split: str, details: Mapping[str, Details] | None = None) -> dict[str, Scorer]:
+        """Scores all of a split, and fills in any `details`."""
+        return self._evaluator.scorers(self._in_order(split, Selection()), self.state.thresholds, details)
+
+    def importance(self, split: str) -> dict[str, float]:
+        """Returns each feature's importance on a random sample of a split."""
+        manifest = self._data.manifest
+        features = len(manifest.spec["features"])
+        rows = min(sample_rows(features), max(_FEWEST_SHUFFLED, _SHUFFLED_BYTES // features // manifest.tensor_bytes))
+        seeds, size = tf.data.Dataset.range(1), manifest.batch_rows
+        batches = SplitDataset(self._data, split).epochs(seeds, size, True, Selection(), self._evaluator.names)
+        return self._evaluator.importance(batches.rebatch(size), self.state.thresholds, rows)
 
     def rounds(self, scratch: Scratch | None) -> Iterator[Round]:
         """Trains, and leaves the best weights in `model`. Only the chief has a `scratch`, and saves checkpoints."""
@@ -69,6 +82,9 @@ class Fitter:
                 yield self._round(batches, schedule.most_steps, watched)
             if self._best:
                 self._stepper.restart_from(self._best)
+            if schedule.held_out and watched:
+                scorers = self._evaluator.scorers(watched, state.thresholds)
+                state.held_out = {name: scorer.metrics() for name, scorer in scorers.items()}
             # Held-out rows have done their work, so a few more steps learn from them too.
             more = math.ceil(state.best_step / 2) if schedule.held_out else 0
             state.last_step, self._best = min(schedule.most_steps, state.step + more), []
@@ -100,14 +116,10 @@ class Fitter:
         """Returns the loss on the watched rows, and keeps the weights if it is the best so far."""
         if not watched:
             return None
-        scorers, state = self._evaluate(watched, {}), self.state
-        loss = self._cluster.agreed(sum(scorer.loss for scorer in scorers.values()))
+        state, (loss, thresholds) = self.state, self._evaluator.loss_and_thresholds(watched)
+        loss = self._cluster.agreed(loss)
         if all(done.eval_loss is None or loss < done.eval_loss for done in state.history):
-            self._best, state.best_step = self.model.get_weights(), state.step
-            for name, scorer in scorers.items():
-                scorer.thresholds = state.thresholds[name] = scorer.best_thresholds()
-                if self.schedule.held_out:
-                    state.held_out[name] = scorer.metrics()
+            self._best, state.best_step, state.thresholds = self.model.get_weights(), state.step, thresholds
         return loss
 
     def _save(self, scratch: Scratch) -> None:
@@ -130,7 +142,7 @@ class Fitter:
     def _in_order(self, split: str, selection: Selection) -> tf.data.Dataset:
         size = self._data.manifest.batch_rows
         batches = SplitDataset(self._data, split).epochs(
-            tf.data.Dataset.range(1), size, False, selection, self._evaluate.names
+            tf.data.Dataset.range(1), size, False, selection, self._evaluator.names
         )
         return batches.rebatch(size).prefetch(2)
 
@@ -141,7 +153,7 @@ class Fitter:
         def for_worker(context: tf.distribute.InputContext) -> tf.data.Dataset:
             size = context.get_per_replica_batch_size(self.schedule.batch_size)
             share = Selection((context.input_pipeline_id, context.num_input_pipelines), selection.between)
-            batches = self._train.epochs(tf.data.Dataset.counter(first, 2), size, True, share, self._evaluate.names)
+            batches = self._train.epochs(tf.data.Dataset.counter(first, 2), size, True, share, self._evaluator.names)
             return batches.rebatch(size, drop_remainder=True).prefetch(4)
 
         return iter(self._cluster.strategy.distribute_datasets_from_function(for_worker))

@@ -4,6 +4,7 @@ import numpy as np
 import tensorflow as tf
 
 from recordmill_core.folder.tensors import Target
+from recordmill_core.metrics.outcomes import Outcomes, sigmoid
 
 
 def row_losses(target: Target, truth: tf.Tensor, outputs: tf.Tensor, balanced: bool = False) -> tf.Tensor:
@@ -43,3 +44,16 @@ def predictions(target: Target, outputs: tf.Tensor, thresholds: list[float]) -> 
     rows, classes = tf.unstack(tf.where(chosen), axis=1)
     names = tf.RaggedTensor.from_value_rowids(tf.gather(target.classes, classes), rows, tf.shape(outputs, tf.int64)[0])
     return names.to_tensor(), scores
+
+
+def outcomes_of(
+    target: Target, truth: np.ndarray, outputs: np.ndarray, losses: np.ndarray, thresholds: list[float]
+) -> Outcomes:
+    """Returns what `predictions` would, as ids and flags, beside the truth."""
+    if target.task == "number":
+        predicted = outputs[:, 0].astype(np.float64) * target.std + target.mean
+        return Outcomes(truth.astype(np.float64), predicted, predicted, losses)
+    if target.task == "category":
+        return Outcomes(truth, outputs.argmax(1), 1 / np.exp(outputs - outputs.max(1, keepdims=True)).sum(1), losses)
+    chosen = outputs >= np.array(thresholds or [0.0], np.float32)
+    return Outcomes(truth > 0, chosen.reshape(truth.shape), sigmoid(outputs).reshape(truth.shape), losses)

@@ -1,0 +1,40 @@
+"""Chooses the logit from which each class of a set, or a boolean's true, is predicted."""
+
+import numpy as np
+
+from recordmill_core.folder.tensors import Target
+from recordmill_core.metrics.outcomes import ratio
+
+_RARE_SHARE = 0.1
+_EVIDENCE = 20  # With this many true rows, a class's own best threshold counts for half against the common one.
+
+
+def is_searched(target: Target) -> bool:
+    """An even chance gives a boolean the best accuracy. Only where true is rare does that find too few of them."""
+    return target.task == "set" or (target.task == "boolean" and target.counts[1] < _RARE_SHARE * sum(target.counts))
+
+
+class ThresholdSearch:
+    """Keeps a histogram of each class's logits, and looks among its edges for the best F1."""
+
+    def __init__(self, target: Target) -> None:
+        half = 1 << 15 if target.width == 1 else 128
+        self._edges = np.arange(-half, half + 1, dtype=np.float32) * np.float32((32 if target.width == 1 else 8) / half)
+        self._histogram = np.zeros((2, target.width, len(self._edges) + 1), np.int64)
+
+    def add(self, truth: np.ndarray, logits: np.ndarray) -> None:
+        sides, bins = truth.reshape(logits.shape).astype(np.intp), np.searchsorted(self._edges, logits, "right")
+        np.add.at(self._histogram, (sides, np.arange(logits.shape[1]), bins), 1)
+
+    def best(self) -> list[float]:
+        wrong, right = self._histogram[:, :, ::-1].cumsum(2)[:, :, ::-1]
+        right, chosen, true = right[:, 1:], (right + wrong)[:, 1:], right[:, :1]
+        common = self._best_edge(ratio(2 * right.sum(0), (chosen + true).sum(0))) if true.any() else 0
+        trust = true[:, 0] / (true[:, 0] + _EVIDENCE)
+        best = common + trust * (self._best_edge(ratio(2 * right, chosen + true)) - common)
+        return list(self._edges.take(np.searchsorted(self._edges, best), mode="clip").tolist())
+
+    def _best_edge(self, f1: np.ndarray) -> np.ndarray:
+        """Returns, for each curve, the middle of the thresholds that do about as well as its best."""
+        is_good = f1 >= 0.98 * f1.max(-1, keepdims=True)
+        return np.asarray((is_good * self._edges).sum(-1) / is_good.sum(-1))
