@@ -92,7 +92,7 @@ class _PreprocessingFn:
 
 
 def _read_batches(path: str, columns: Mapping[str, Column]) -> Iterator[pa.RecordBatch]:
-    return map(pa.record_batch, stored.wire_blocks([path], columns))
+    return map(pa.record_batch, stored.wire_blocks([stored.shard_part(path)], columns))
 
 
 class Analyze(beam.PTransform):

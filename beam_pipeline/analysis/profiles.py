@@ -11,6 +11,7 @@ import pyarrow.compute as pc
 from beam_pipeline.analysis.statistics import SplitStatistics
 from beam_pipeline.kinds import Kind
 from recordmill_core import arrays
+from recordmill_core.folder.page import figure
 
 _BINS, _TOP_TOKENS = 10, 8
 _DRIFT, _UNKNOWN, _MISSING_GAP = 0.1, 0.2, 0.2
@@ -114,4 +115,4 @@ def _count_numbers(result: Profile, samples: Mapping[str, pa.Array]) -> None:
 def _shown(edge: float, is_time: bool) -> str:
     if is_time:
         return str(np.datetime64(int(edge), "us").astype("datetime64[m]")).replace("T", " ")
-    return f"{edge:,.0f}" if 1000 <= abs(edge) < 1e15 else f"{edge:.4g}"
+    return figure(edge)

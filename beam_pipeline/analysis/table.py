@@ -47,13 +47,18 @@ def _tensor(strings: pa.Array) -> tf.Tensor:
     return tf.io.parse_tensor(head.SerializeToString() + body.tobytes(), tf.string)
 
 
+def keys_of(tokens: pa.Array, slot: int) -> np.ndarray:
+    """Returns the keys that tokens have in a slot."""
+    return np.asarray(_keys(_tensor(tokens), _salts([slot])))
+
+
 def write_asset(slots: Sequence[Slot], folder: str) -> None:
     """Writes the keys, then their ids, as little-endian int64."""
     pairs = [np.array([[0], [UNKNOWN_ID]])]  # TensorFlow refuses to fill a table with nothing.
     for slot, (tokens, markers) in enumerate(slots):
         blanks = pa.array(dict.fromkeys(["", *markers]), pa.string())
         is_token = ~arrays.mask(pc.is_in(tokens, blanks))
-        keys = _keys(_tensor(pa.concat_arrays([blanks, tokens.filter(is_token)])), _salts([slot]))
+        keys = keys_of(pa.concat_arrays([blanks, tokens.filter(is_token)]), slot)
         pairs.append(np.stack([keys, np.append([MISSING_ID] * len(blanks), np.flatnonzero(is_token) + FIRST_ID)]))
     files.write(files.join(folder, FILE), np.concatenate(pairs, 1).astype("<i8").tobytes())
 

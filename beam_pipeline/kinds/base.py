@@ -7,6 +7,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, Self
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from pydantic import Field, ValidationInfo, field_validator
@@ -172,6 +173,16 @@ class Kind(Options, abc.ABC):
     def profile(self, sample: pa.Array) -> pa.Array:
         """Returns the numbers, times or tokens in a sample, for the report."""
         return sample.drop_null().cast(pa.string()) if sample.type == pa.bool_() else sample.drop_null()
+
+    def traits(self, values: pa.Array) -> Mapping[str, np.ndarray]:
+        """Measures each sampled value in the ways that `check` should watch, by noun; NaN where there is none."""
+        return {}
+
+    def token_lists_in(self, sample: pa.Array) -> pa.Array | None:
+        """Returns the list of tokens in each sampled value, for `check`; None if the values are not tokens."""
+        if not arrays.is_text(sample.type) and sample.type != pa.bool_():
+            return None
+        return arrays.nest(self.profile(sample), ~arrays.nulls(sample))
 
     # Helpers.
 

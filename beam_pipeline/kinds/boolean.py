@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import collections
+import functools
 from collections.abc import Sequence
 from typing import Literal, Self
 
@@ -27,6 +28,17 @@ _STORAGE = Storage(type="boolean")
 
 def _folded(values: Sequence[str] | None) -> set[str]:
     return {value.strip().lower() for value in spelling.spell_all(values or ())}
+
+
+@functools.lru_cache(maxsize=64)
+def _meanings(true_values: tuple[str, ...], false_values: tuple[str, ...]) -> tuple[pa.Array, pa.Array]:
+    """Returns the spellings that can be read, in lower case, and what each means."""
+    meanings: dict[str, bool | None] = dict.fromkeys(("", *cells.NOT_AVAILABLE))
+    # A source may hold these two as booleans, so they stand whatever else is listed.
+    meanings |= {"true": True, "false": False}
+    meanings |= dict.fromkeys(() if true_values else _TRUE, True) | dict.fromkeys(() if false_values else _FALSE, False)
+    meanings |= dict.fromkeys(_folded(true_values), True) | dict.fromkeys(_folded(false_values), False)
+    return pa.array(list(meanings)), pa.array(list(meanings.values()))
 
 
 class Boolean(Kind):
@@ -57,18 +69,13 @@ class Boolean(Kind):
     def read(self, raw: pa.Array, faults: Faults) -> pa.Array:
         if raw.type == pa.bool_() and not (self.true_values or self.false_values or self.missing):
             return raw
-        meanings: dict[str, bool | None] = dict.fromkeys(("", *cells.NOT_AVAILABLE))
-        # A source may hold these two as booleans, so they stand whatever else is listed.
-        meanings |= {"true": True, "false": False}
-        meanings |= dict.fromkeys(() if self.true_values else _TRUE, True)
-        meanings |= dict.fromkeys(() if self.false_values else _FALSE, False)
-        meanings |= dict.fromkeys(_folded(self.true_values), True) | dict.fromkeys(_folded(self.false_values), False)
+        spellings, meanings = _meanings(tuple(self.true_values or ()), tuple(self.false_values or ()))
         encoded = spelling.tokens(raw, faults, self.missing).dictionary_encode()
-        found = pc.index_in(pc.utf8_lower(pc.utf8_trim_whitespace(encoded.dictionary)), pa.array(list(meanings)))
+        found = pc.index_in(pc.utf8_lower(pc.utf8_trim_whitespace(encoded.dictionary)), spellings)
         if found.null_count:
             unknown = arrays.mask(found.is_null().take(encoded.indices))
             faults.add(unknown, "it is neither true nor false; see true_values and false_values")
-        return pa.array(list(meanings.values())).take(found).take(encoded.indices)
+        return meanings.take(found).take(encoded.indices)
 
     def fit(self, statistics: FieldStatistics) -> Fitted:
         return Fitted(tensors={MAIN: Tensor(role="flag"), MISSING: MISSING_FLAG})

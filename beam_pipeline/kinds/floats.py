@@ -1,6 +1,7 @@
 """What vectors and sequences share: reading many floats a row, from lists, raw bytes or text."""
 
 import collections
+from collections.abc import Mapping
 from typing import Literal
 
 import numpy as np
@@ -66,6 +67,18 @@ class Floats(Kind):
         for lengths in reversed(levels[:-1]):
             counts = arrays.run_sums(counts, lengths)
         return values, counts, levels
+
+    def traits(self, values: pa.Array) -> Mapping[str, np.ndarray]:
+        items, lengths = arrays.unnest(values)
+        floats, is_present = arrays.numpy(items), lengths > 0
+        traits = {name: np.full(len(values), np.nan) for name in ("length", "level", "magnitude")}
+        if is_present.any():
+            starts, counts = arrays.offsets_of(lengths)[:-1][is_present], lengths[is_present]
+            traits["length"][is_present] = counts // (self.size or 1) if self.storage.is_list else counts
+            with np.errstate(over="ignore", invalid="ignore"):
+                traits["level"][is_present] = np.add.reduceat(floats, starts) / counts
+                traits["magnitude"][is_present] = np.add.reduceat(np.abs(floats), starts) / counts
+        return traits
 
     def _unpacked(self, raw: pa.Array, faults: Faults) -> tuple[pa.Array, np.ndarray]:
         dtype = np.dtype(self.packed).newbyteorder("<")

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import io
 import itertools
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Annotated, Literal, NamedTuple, Self, TypeVar
 
 import numpy as np
@@ -57,6 +57,13 @@ def _why_unreadable(encoded: bytes) -> str:
     except (OSError, ValueError, SyntaxError, tf.errors.OpError):
         return "it is not a whole JPEG, PNG, GIF, BMP or WebP image"
     return ""
+
+
+def _dimensions(encoded: bytes | None) -> tuple[float, float]:
+    """Reads them from the header of an image that has been found readable."""
+    import PIL.Image
+
+    return PIL.Image.open(io.BytesIO(encoded)).size if encoded else (np.nan, np.nan)
 
 
 class _Location(NamedTuple):
@@ -170,6 +177,10 @@ class Image(Kind):
         for reason in sorted(set(reasons.tolist()) - {""}):
             faults.add(reasons == reason, reason)
         return pa.array([encoded for encoded, _ in found], pa.large_binary())
+
+    def traits(self, values: pa.Array) -> Mapping[str, np.ndarray]:
+        widths, heights = np.array(list(map(_dimensions, values.to_pylist()))).reshape(-1, 2).T
+        return {"width": widths, "height": heights}
 
     def fit(self, statistics: FieldStatistics) -> Fitted:
         return Fitted(tensors={MAIN: Tensor(role="image", shape=self.shape), MISSING: MISSING_FLAG})

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import Annotated, Any, Self
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pydantic
@@ -67,6 +68,12 @@ class Lookup(Options):
         """Returns each key's place in `table`."""
         found = pc.add(pc.index_in(keys, pa.array(list(self.values), pa.string())), FIRST_ID)
         return pc.if_else(keys.is_null(), MISSING_ID, found.fill_null(UNKNOWN_ID))
+
+    def unmatched(self, keys: pa.Array) -> np.ndarray:
+        """Takes a key, or a list of them, for each row. Returns the share that the table lacks, or NaN."""
+        keys, lengths = arrays.unnest(keys) if arrays.is_list(keys.type) else (keys.drop_null(), ~arrays.nulls(keys))
+        lacking = arrays.run_sums(arrays.numpy(self.find(keys)) == UNKNOWN_ID, lengths)
+        return np.where(lengths, lacking / np.maximum(1, lengths), np.nan)
 
 
 def _read_pairs(path: str, key: str, value: str) -> dict[str, str | None]:

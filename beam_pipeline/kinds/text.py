@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from typing import TYPE_CHECKING, Annotated, Literal
 
 import numpy as np
@@ -16,6 +17,7 @@ from beam_pipeline.parsing import spelling
 from beam_pipeline.sources import sizes
 from recordmill_core import arrays
 from recordmill_core.folder.tensors import FIRST_ID, Tensor
+from recordmill_core.process import import_tensorflow
 
 if TYPE_CHECKING:
     import tensorflow as tf
@@ -29,6 +31,7 @@ _WEIGHTS = "_weights"
 
 
 def _tokenized(texts: pa.Array) -> tf.RaggedTensor:
+    import_tensorflow()
     import tensorflow as tf
 
     from beam_pipeline.parsing import words
@@ -83,7 +86,14 @@ class Text(WithVocabulary):
         return Measure(tokens=counts if self.is_counted else None, lengths=length_counts(lengths))
 
     def profile(self, sample: pa.Array) -> pa.Array:
-        return _as_arrow(_tokenized(_first_bytes(sample, _IDF_BYTES // 4)).flat_values)
+        return self.token_lists_in(sample).flatten()
+
+    def traits(self, values: pa.Array) -> Mapping[str, np.ndarray]:
+        return {"length": arrays.numpy(pc.utf8_length(values))}
+
+    def token_lists_in(self, sample: pa.Array) -> pa.Array:
+        found = _tokenized(_first_bytes(sample, _IDF_BYTES // 4))
+        return arrays.nest(_as_arrow(found.flat_values), found.row_lengths().numpy())
 
     def _bags(self, found: tf.RaggedTensor) -> dict[str, tf.RaggedTensor]:
         from beam_pipeline.parsing import words

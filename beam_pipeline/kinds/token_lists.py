@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable, Iterable, Mapping
 from typing import Annotated, Literal, Self
 
 import numpy as np
@@ -85,6 +85,12 @@ class TokenLists(Kind):
 
     def profile(self, sample: pa.Array) -> pa.Array:
         return sample.flatten()
+
+    def traits(self, values: pa.Array) -> Mapping[str, np.ndarray]:
+        return {"length": arrays.unnest(values)[1]}
+
+    def token_lists_in(self, sample: pa.Array) -> pa.Array:
+        return sample
 
 
 class _SingleKeyReader(LookupReader[TokenLists]):
