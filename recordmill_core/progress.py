@@ -9,11 +9,13 @@ import logging
 import sys
 import threading
 import time
+import traceback
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
 _TERMINAL_SECONDS, _LOG_SECONDS = 0.25, 10.0
+_OWN_PACKAGES = ("beam_pipeline", "recordmill", "recordmill_core", "trainer", "contextlib")
 _shown = threading.Event()
 _lock = threading.Lock()
 
@@ -78,12 +80,17 @@ def say(message: str) -> None:
         print(message, file=sys.stderr, flush=True)
 
 
-def warn(message: str) -> None:
-    """Says what the user should know though they did not ask: as a line, or from the API as a warning."""
-    if _shown.is_set():
-        say(f"  ! {message}")
-    else:
-        warnings.warn(message, stacklevel=2)
+def warn_from_python(messages: Iterable[object]) -> None:
+    """Gives a caller of the API, as warnings, what a command prints in its summary."""
+    for message in () if _shown.is_set() else messages:
+        warnings.warn(str(message), stacklevel=_callers_level())
+
+
+def _callers_level() -> int:
+    """Returns the level, for a warning from the function above, of the first frame that is not recordmill's."""
+    frames = traceback.walk_stack(sys._getframe(1))
+    modules = (frame.f_globals.get("__name__", "").partition(".")[0] for frame, _ in frames)
+    return next((level for level, module in enumerate(modules, 1) if module not in _OWN_PACKAGES), 1)
 
 
 @contextlib.contextmanager

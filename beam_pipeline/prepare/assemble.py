@@ -10,9 +10,13 @@ from tensorflow_metadata.proto.v0 import schema_pb2
 
 from beam_pipeline.analysis import fitting, user_transform
 from beam_pipeline.analysis.analyze import SavedGraph
+from beam_pipeline.analysis.known import KnownTokens
 from beam_pipeline.analysis.profiles import Profile, profile
 from beam_pipeline.analysis.schemas import raw_schema, with_id_ranges
 from beam_pipeline.analysis.statistics import SplitStatistics
+from beam_pipeline.drift.baseline import BASELINES, Baseline
+from beam_pipeline.drift.compare import Training
+from beam_pipeline.drift.finding import Finding
 from beam_pipeline.kinds import Kind
 from beam_pipeline.prepare.plan import Provenance
 from beam_pipeline.prepare.tally import SplitTally, Tally
@@ -21,7 +25,7 @@ from beam_pipeline.rows.layout import Layout
 from beam_pipeline.spec.spec import Spec
 from recordmill_core import files, threads
 from recordmill_core.folder import graph, page, vocabulary
-from recordmill_core.folder.manifest import REPORT, Column, Manifest, SplitFiles
+from recordmill_core.folder.manifest import BASELINE, REPORT, Column, Manifest, SplitFiles
 from recordmill_core.folder.staging import Staging
 from recordmill_core.folder.tensors import Target, Tensor
 from recordmill_core.names import plain_names
@@ -54,6 +58,9 @@ def assemble(
             _place_new(saved, spec, layout.columns, folder) if saved else _place_reused(str(provenance.reused), folder)
         )
         profiles = _profiles(spec.fields, tally.statistics, placed.vocabularies, folder)
+        findings = _findings(tally, provenance.reused) if provenance.reused else []
+        _write_baseline(tally, spec, folder)
+        notes = [*provenance.notes, *_concerns(tally, profiles, placed.targets), *placed.notes]
         manifest = Manifest(
             spec=spec.as_dict(),
             columns=layout.columns,
@@ -68,19 +75,38 @@ def assemble(
             compression=provenance.compression,
             reading=[json.loads(key) | {"files": count} for key, count in sorted(tally.log.decisions.items())],
             unknown={name: field.unknown for name, field in profiles.items() if field.unknown},
-            notes=[*provenance.notes, *_concerns(tally, profiles, placed.targets), *placed.notes],
+            notes=[*(finding.message for finding in findings), *notes],
+            findings=[finding.as_dict() for finding in findings],
         )
         layout.code.write(folder)
         reasons = tally.reasons.commonest(_REASONS_REPORTED)
         report = page.render(
             os.path.join(os.path.dirname(__file__), REPORT),
             manifest=manifest,
+            notes=notes,
+            findings=findings if provenance.reused else None,
             reasons=[(count, rejects.why(reject), rejects.where(reject)) for count, reject in reasons],
             labels=[profiles[name] for name in spec.labels],
             features=[profiles[name] for name in spec.features],
         )
         files.write(files.join(folder, REPORT), report)
         return manifest
+
+
+def _findings(tally: Tally, reused: str) -> list[Finding]:
+    """Compares the rows of every split with the training rows of the folder whose graph they use."""
+    rows = SplitStatistics()
+    for split in tally.statistics.values():
+        rows.add(split)
+    return Training.of(reused, Manifest.read(reused)).findings(
+        rows, rejects.Reasons()
+    )  # Rejects have notes of their own.
+
+
+def _write_baseline(tally: Tally, spec: Spec, folder: str) -> None:
+    known = KnownTokens(spec, lambda: files.join(folder, _ASSETS))
+    baseline = Baseline.of(spec, tally.statistics, tally.rows.rejected / tally.rows.read, known)
+    files.write(files.join(folder, BASELINE), BASELINES.dump_json([baseline], exclude_defaults=True))
 
 
 def _split_files(split: SplitTally) -> SplitFiles:

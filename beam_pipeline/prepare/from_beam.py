@@ -51,10 +51,8 @@ class _Spill(beam.DoFn):
 
     def _add_dicts(self) -> Iterator[File]:
         if dicts := self._dicts:
-            keys, self._dicts = dict.fromkeys(key for row in dicts for key in row), []
-            yield from self._add(
-                pa.table({str(key): frames.from_objects([row.get(key) for row in dicts]) for key in keys})
-            )
+            self._dicts = []
+            yield from self._add(dicts)
 
     def _add(self, rows: object) -> Iterator[File]:
         table = frames.to_table(rows, self._selection)

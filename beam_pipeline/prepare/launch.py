@@ -100,7 +100,9 @@ def prepare(
         for function in loaded.train.functions:
             code.load(function, "train")
         is_done = _run(plan, sources, limit, flags, wait, meter)
-    return Manifest.read(out) if is_done else None
+    manifest = Manifest.read(out) if is_done else None
+    progress.warn_from_python(finding["message"] for finding in (manifest.findings if manifest else ()))
+    return manifest
 
 
 def is_prepared(

@@ -1,7 +1,7 @@
 """The Beam graph of `prepare`, from tasks to a published folder."""
 
 import contextlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 
 import apache_beam as beam
 from apache_beam.pvalue import AsList, AsSingleton, TaggedOutput
@@ -17,32 +17,12 @@ from beam_pipeline.prepare.plan import Plan
 from beam_pipeline.prepare.tally import Tally
 from beam_pipeline.prepare.writing import Writing, write_task
 from beam_pipeline.rows.inference import naming_spec_key
+from beam_pipeline.runner.adding import add_up
 from beam_pipeline.sources.tasks import Task
 from beam_pipeline.spec.spec import Spec
 from recordmill_core import files
 from recordmill_core.folder.manifest import Manifest
 from recordmill_core.folder.staging import Staging
-
-
-class _AddTallies(beam.CombineFn):
-    def __init__(self, staging: Staging) -> None:
-        self._staging = staging
-
-    def create_accumulator(self) -> Tally:
-        return Tally()
-
-    def add_input(self, total: Tally, tally: Tally) -> Tally:
-        with self._staging.guard():
-            return total.add(tally)
-
-    def merge_accumulators(self, tallies: Iterable[Tally]) -> Tally:
-        total = Tally()
-        for tally in tallies:
-            self.add_input(total, tally)
-        return total
-
-    def extract_output(self, total: Tally) -> Tally:
-        return total
 
 
 def _checked(tally: Tally, checks: RowChecks, spec: Spec, staging: Staging) -> Tally:
@@ -91,7 +71,7 @@ class WriteDataFolder(beam.PTransform):
         written = tasks | "ReadTypeAndWrite" >> beam.FlatMap(_write, writing).with_outputs("counts", main="tallies")
         tally = (
             written.tallies
-            | "AddTallies" >> beam.CombineGlobally(_AddTallies(staging)).without_defaults()
+            | "AddTallies" >> add_up(Tally, staging)
             | "CheckRows" >> beam.Map(_checked, writing.checks, layout.spec, staging)
         )
         if writing.tokens:

@@ -12,7 +12,7 @@ from beam_pipeline.rows.layout import Layout
 from beam_pipeline.sources.base import File
 from beam_pipeline.spec.spec import Spec
 from recordmill_core.folder.code import Code
-from recordmill_core.folder.manifest import REPORT, RUNS
+from recordmill_core.folder.manifest import BASELINE, REPORT, RUNS
 from recordmill_core.folder.staging import Staging
 
 Compression = Literal["gzip"] | None
@@ -27,6 +27,7 @@ ENTRIES = (
     "transform_fn",
     "transformed_metadata",
     "metadata",
+    BASELINE,
     REPORT,
     RUNS,
 )

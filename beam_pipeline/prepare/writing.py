@@ -10,6 +10,7 @@ import numpy as np
 import pyarrow as pa
 
 from beam_pipeline.analysis.counting import Dealt, TokenCounting
+from beam_pipeline.analysis.observing import BlockObserver
 from beam_pipeline.kinds.measures import Counts
 from beam_pipeline.prepare.checks import RowChecks, rejected_classes
 from beam_pipeline.prepare.shards import Sharding, ShardWriter
@@ -115,20 +116,14 @@ class _TaskWriter:
 
     def _write(self, rows: TypedRows) -> None:
         members_by_split, examples, fields = self._members_by_split(rows), records.examples(rows.stored), rows.fields
-        nulls = {name: arrays.nulls(values) for name, values in fields.items() if values.null_count}
-        sampled = pa.table(
-            {name: values for name, values in fields.items() if self.kinds[name].sampled(values[:0]) is not None}
-        )
+        observer = BlockObserver(rows.columns, self.kinds, arrays.numpy(rows.block[ROW_HASH]))
         for split, members in members_by_split.items():
             if split not in self.shard_writers:
                 stem = files.join("records", _split_folder(split), f"part-{self.task.name}")
                 self.shard_writers[split] = self.open_files.enter_context(ShardWriter(self.sharding, stem))
             for framed in examples.in_slices(members):
                 self.shard_writers[split].write(framed)
-            statistics = self.tally.split(split).statistics
-            statistics.rows += len(members)
-            statistics.missing.update({name: np.count_nonzero(is_null[members]) for name, is_null in nulls.items()})
-            statistics.sample.offer(sampled, self.kinds, members, arrays.numpy(rows.block[ROW_HASH]))
+            observer.add_to(self.tally.split(split).statistics, members)
             self._hold_to_measure(split, fields, pa.array(members))
         if "train" in members_by_split:
             self._write_points(rows, members_by_split["train"])

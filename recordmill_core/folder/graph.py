@@ -1,5 +1,6 @@
 """Parses stored records and applies a folder's transform graph, with TensorFlow alone."""
 
+import functools
 import math
 from collections.abc import Mapping
 from typing import Any
@@ -19,8 +20,9 @@ DTYPES = {"bytes": tf.string, "float": tf.float32, "int64": tf.int64}
 Tensors = dict[str, Any]
 
 
+@functools.lru_cache(maxsize=4)
 def load_saved_model(description: Contents, folder: str, inner: str) -> Any:
-    """Loads a folder's SavedModel, once its files are known to be as they were written."""
+    """Loads a folder's SavedModel, once its files are known to be as they were written. Callers share it."""
     path = description.local_folder(folder, inner)
     try:
         return tf.saved_model.load(path)

@@ -14,6 +14,7 @@ from recordmill_core.folder.tensors import Target, Tensor
 from recordmill_core.storage import Entry, Storage
 
 REPORT, SAVED_MODEL, SIGNATURE, METRICS = "report.html", "saved_model", "signature.json", "metrics.json"
+BASELINE = "baseline.json"  # A list, with an entry for each data folder that the rows came from.
 CHECKPOINTS, LOGS = "checkpoints", "logs"
 # For each shard, the byte offset and the number of rows of each run of records, so that a reader can start at any.
 RUNS = "runs.json"
@@ -65,9 +66,21 @@ class Predictions(Contents):
 
     rows: int
     unscored: int
+    findings: list[dict[str, str | None]] = Field(default_factory=list)
 
     def _is_shard(self, path: str) -> bool:
         return True
+
+
+class Results(Contents):
+    """Of the folder that `check` or `evaluate` writes."""
+
+    FILE = "_RESULTS.json"
+    NOUN = "report"
+
+    read_rows: int
+    notes: list[str]
+    """What became of the rows that the result is not about."""
 
 
 class Description(Contents):
@@ -136,6 +149,8 @@ class Manifest(Description):
     unknown: dict[str, dict[str, float]]
     """Per feature and split, the share of sampled tokens that the vocabulary lacks."""
     notes: list[str]
+    findings: list[dict[str, str | None]] = Field(default_factory=list)
+    """Under a reused graph, what `check` says of these rows. Their messages are the first notes too."""
     recipe: str = ""
     """Equal for the same spec, code, source files and options."""
     transform: str | None = None
