@@ -33,7 +33,7 @@ def read(out: files.PathLike, split: str = "train") -> pd.DataFrame:
     with concurrent.futures.ThreadPoolExecutor(pa.cpu_count()) as pool:
         tables = [
             table
-            for blocks in pool.map(lambda path: list(stored.tables([path], manifest.columns)), paths)
+            for blocks in pool.map(lambda path: list(stored.tables([stored.shard_part(path)], manifest.columns)), paths)
             for table in blocks
         ]
     table = pa.concat_tables(tables or [stored.no_rows(manifest.columns)])

@@ -113,3 +113,8 @@ def pack(data: np.ndarray | bytes, offsets: np.ndarray) -> pa.Array:
     """Returns bytes, cut at the offsets, as a binary array."""
     kind = pa.binary() if offsets.dtype == np.int32 else pa.large_binary()
     return pa.Array.from_buffers(kind, len(offsets) - 1, [None, pa.py_buffer(offsets), pa.py_buffer(data)])
+
+
+def nest_rows(matrix: np.ndarray) -> pa.Array:
+    """Returns the rows of a matrix as lists."""
+    return nest(pa.array(matrix.ravel()), np.full(len(matrix), matrix.shape[1]))

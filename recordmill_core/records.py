@@ -90,6 +90,10 @@ class _Pieces:
 
     def add_by_length(self, lengths: np.ndarray, make: Callable[[int], bytes]) -> tuple[np.ndarray, np.ndarray]:
         """Adds one piece per distinct length, and returns the index and the size of each row's piece."""
+        if len(lengths) == 1:  # As a Predictor's often are.
+            piece = make(int(lengths[0]))
+            self._longest_made, sizes = max(self._longest_made, len(piece)), np.array([len(piece)], np.int32)
+            return np.array([self.add(np.frombuffer(piece, np.uint8), sizes)]), sizes
         low, high = int(lengths.min()), int(lengths.max())
         if high - low < 16:
             distinct, which = np.arange(low, high + 1), lengths - low
@@ -137,7 +141,7 @@ def _payloads(values: pa.Array, storage: Storage) -> tuple[np.ndarray, np.ndarra
     if storage.type in ("text", "bytes"):
         if counts is None:
             data, offsets = arrays.unpack(items)
-            return data, np.diff(offsets)
+            return data, offsets[1:] - offsets[:-1]
         data, sizes = delimited(items, 1)
     elif storage.wire == "int64":
         data, sizes = _varints(arrays.numpy(items.cast(pa.int64()).fill_null(0)))

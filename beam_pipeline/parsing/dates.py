@@ -1,6 +1,7 @@
 """Dates and times written as text. Only the order of day and month is ever in doubt, and the caller decides it."""
 
 import contextlib
+import re
 from collections.abc import Iterable
 
 import numpy as np
@@ -30,9 +31,11 @@ _SHAPES = {
     "day-first": r"^\d\d?[-/]\d\d?[-/]\d\d",
     "month-first": r"^\d\d?[-/]\d\d?[-/]\d\d",
 }
+_ISO = r"^\d{4}-?\d\d-?\d\d"
 ORDERS = ("day-first", "month-first")
 _OFFSET = r"\d:?\d\d(?:\.\d+)?\s?(?:Z|UTC|[-+]\d\d:?(?:\d\d)?)$"
-_PROBES = 32
+_PROBES, _MOST_KNOWN = 32, 1000
+_known_formats: dict[tuple[str, str | None], str] = {}
 
 
 def localized(times: pa.Array, timezone: str) -> pa.Array:
@@ -46,10 +49,10 @@ def localized(times: pa.Array, timezone: str) -> pa.Array:
 
 def by_format(text: pa.Array, format: str, timezone: str) -> pa.Array:
     """Reads text with one strptime format, giving null where it does not fit."""
-    series = text.to_pandas()
-    series = series.mask(series.isin(["now", "today"]))  # pandas would read these from the clock.
-    parsed = pd.to_datetime(series, format=format, errors="coerce", utc=True, cache=False)
-    instants = arrays.whole(pa.array(parsed)).cast(INSTANT, safe=False)
+    texts = arrays.numpy(text)
+    texts[(texts == "now") | (texts == "today")] = None  # pandas would read these from the clock.
+    parsed = pd.to_datetime(texts, format=format, errors="coerce", utc=True, cache=False)
+    instants = pa.array(parsed.values, from_pandas=True).cast(INSTANT, safe=False)
     if timezone == "UTC" or "%z" in format.lower():
         return instants
     local = localized(instants.cast(pa.timestamp("us")), timezone)
@@ -58,17 +61,41 @@ def by_format(text: pa.Array, format: str, timezone: str) -> pa.Array:
 
 def parse(text: pa.Array, order: str | None, timezone: str) -> pa.Array:
     """Reads every spelling that leaves no doubt and, given an `order`, those such as 01/02/2024."""
+    probes = text.drop_null()[:_PROBES]
     for kind in (pa.timestamp("us"), INSTANT):
         with contextlib.suppress(pa.ArrowInvalid):
-            text.drop_null()[:_PROBES].cast(kind)  # A cast that fails is slow, so it is tried on a few first.
+            probes.cast(kind)  # A cast that fails is slow, so it is tried on a few first.
             return localized(text.cast(kind), timezone)
     encoded = text.dictionary_encode()
     distinct = encoded.dictionary
-    instants = _fill(pa.nulls(len(distinct), INSTANT), distinct, r"^\d{4}-?\d\d-?\d\d", ["ISO8601"], timezone)
-    for family in dict.fromkeys([order, None]):
-        formats = [date + time for date in _DATES[family] for time in _TIMES]
-        instants = _fill(instants, distinct, _SHAPES[family], formats, timezone)
+    # Most columns have one format, so the one that fits the first text goes first.
+    first = _format_of(probes[0].as_py(), order)
+    instants = by_format(distinct, first, timezone) if first else pa.nulls(len(distinct), INSTANT)
+    for shape, formats in _families(order) if instants.null_count else ():
+        instants = _fill(instants, distinct, shape, formats, timezone)
     return instants.take(encoded.indices)
+
+
+def _families(order: str | None) -> list[tuple[str, list[str]]]:
+    """Returns the formats to try, in groups that each have a pattern for the texts that they may fit."""
+    written = [
+        (_SHAPES[family], [date + time for date in _DATES[family] for time in _TIMES])
+        for family in dict.fromkeys([order, None])
+    ]
+    return [(_ISO, ["ISO8601"]), *written]
+
+
+def _format_of(text: str, order: str | None) -> str | None:
+    """Returns a format that fits the text, or that fitted another with its digits and letters in the same places."""
+    key = (re.sub(r"[a-zA-Z]+", lambda word: "a" * min(4, len(word[0])), re.sub(r"\d", "0", text)), order)
+    if key not in _known_formats and not re.match(_ISO, text) and len(_known_formats) < _MOST_KNOWN:
+        # ISO8601 is left out: as a format it also takes texts, such as 2024, that are no dates here.
+        formats = (format for shape, formats in _families(order)[1:] if re.search(shape, text) for format in formats)
+        if found := next(
+            (format for format in formats if not by_format(pa.array([text]), format, "UTC").null_count), None
+        ):
+            _known_formats[key] = found
+    return _known_formats.get(key)
 
 
 def _fill(instants: pa.Array, text: pa.Array, shape: str, formats: Iterable[str], timezone: str) -> pa.Array:

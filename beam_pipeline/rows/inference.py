@@ -3,7 +3,7 @@
 import collections
 import contextlib
 import dataclasses
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 
 import pyarrow as pa
 
@@ -56,15 +56,23 @@ def naming_spec_key(spec: Spec) -> Iterator[None]:
         raise Error(f"{spec.place_of_column(error.column)}: {error}") from None
 
 
-def infer_layout(spec: Spec, code: Code, sources: Sequence[File], to_predict: bool = False) -> Layout:
+def infer_layout(
+    spec: Spec,
+    code: Code,
+    sources: Sequence[File],
+    to_predict: bool = False,
+    spared: Collection[str] = (),
+    extra: tuple[str, ...] = (),
+) -> Layout:
     """Reads a sample, and decides each kind's open options and which columns the steps add.
 
     `to_predict`, no option is inferred: a row's answer depends on what training decided, never on the rows beside it.
+    A file may lack a column whose every purpose is among those `spared`. `extra` are the layout's.
     """
     spec = spec.with_fields({name: _with_markers(kind, spec) for name, kind in spec.fields.items()})
     split_kind = _with_markers(spec.splitter.kind(), spec).model_copy(update={"verbatim": spec.verbatim})
-    layout = Layout(spec, code, None if to_predict else split_kind, to_predict=to_predict)
-    needed = {request.source for request in layout.requests if not to_predict or request.purpose != "label"}
+    layout = Layout(spec, code, None if to_predict else split_kind, to_predict=to_predict, extra=extra)
+    needed = {request.source for request in layout.requests if request.purpose not in spared} | set(extra)
     optional = frozenset(layout.sources) - needed
     # Where there are steps, a column that no file has may be one that they add.
     layout = dataclasses.replace(layout, optional=frozenset(layout.sources) if spec.steps else optional)

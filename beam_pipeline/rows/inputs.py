@@ -20,13 +20,23 @@ def paths_in(data: object) -> list[str]:
     return found if len(found) == len(paths) else []
 
 
+def table_selection(spec: Spec, code: Code, extra: tuple[str, ...] = ()) -> ColumnSelection:
+    """Returns which columns of a table in memory to convert. One that it lacks is named later, as a file's would be."""
+    names = Layout(spec, code, spec.splitter.kind(), extra=extra).sources
+    return ColumnSelection(names, frozenset(names), others=bool(spec.steps))
+
+
 def sources_of(
-    spec: Spec, code: Code, data: object, scratch: Scratch, is_output: Callable[[str], bool] = lambda path: False
+    spec: Spec,
+    code: Code,
+    data: object,
+    scratch: Scratch | None,
+    is_output: Callable[[str], bool] = lambda path: False,
+    extra: tuple[str, ...] = (),
 ) -> tuple[Spec, Listing]:
-    """Returns the spec with `data` as its source, and the files to read."""
+    """Returns the spec with `data` as its source, and the files to read. With no `scratch`, a table stays in memory."""
     spec = spec if data is None else spec.reading_from(paths_in(data))
     if data is None or spec.source.path:
         return spec, list_files(spec.source, is_output)
-    names = Layout(spec, code, spec.splitter.kind()).sources
-    table = frames.to_table(data, ColumnSelection(names, frozenset(names), others=bool(spec.steps)))
-    return spec, Listing([frames.spill(table, scratch.temp("data.parquet"))], {})
+    table = frames.to_table(data, table_selection(spec, code, extra))
+    return spec, Listing([frames.spill(table, scratch.temp("data.parquet")) if scratch else frames.held(table)], {})

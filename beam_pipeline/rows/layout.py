@@ -44,6 +44,9 @@ class Layout:
     """The columns of an existing folder whose graph the rows must fit."""
     to_predict: bool = False
     """Whether the rows are to be scored. Their labels are then shown to the steps, but not needed."""
+    reads_labels: bool = True
+    extra: tuple[str, ...] = ()
+    """More columns to read, which are neither typed nor stored."""
     step_pool: str | None = None
     """The name of the processes that run the steps, if a worker's own thread does not."""
 
@@ -60,7 +63,7 @@ class Layout:
         requests = [
             ColumnRequest(source, "label" if name in spec.labels else "feature", kind, name)
             for name, kind in spec.fields.items()
-            if (source := spec.source_column(name)) is not None
+            if (source := spec.source_column(name)) is not None and (self.reads_labels or name in spec.features)
         ]
         crossed = [name for kind in spec.features.values() for name in kind.ingredients if name not in spec.features]
         requests += [
@@ -75,8 +78,9 @@ class Layout:
         stored = [request for request in self.requests if request.purpose != "split"]
         if self.graph_columns:
             return {
-                name: [request for request in stored if _is_met_by(request, column)]
+                name: requests
                 for name, column in self.graph_columns.items()
+                if (requests := [request for request in stored if _is_met_by(request, column)])
             }
         sharing: dict[tuple[str, Hashable], list[ColumnRequest]] = {}
         for request in stored:
@@ -101,10 +105,11 @@ class Layout:
             for name, requests in self.requests_by_column.items()
         }
 
-    @property
+    @functools.cached_property
     def sources(self) -> tuple[str, ...]:
         """The columns that come from the files."""
-        return tuple(dict.fromkeys(request.source for request in self.requests if request.source not in self.derived))
+        names = dict.fromkeys([*(request.source for request in self.requests), *self.extra])
+        return tuple(name for name in names if name not in self.derived)
 
     @property
     def required(self) -> list[str]:

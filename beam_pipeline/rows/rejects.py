@@ -9,6 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from beam_pipeline.parsing.faults import Fault
 from beam_pipeline.rows.typed import TypedRows
 from beam_pipeline.sources.base import FAULT, FILE, LINE, RAW, ROW
 from recordmill_core import arrays
@@ -22,23 +23,34 @@ _REASONS_SHOWN = 5
 
 def rejects_of(rows: TypedRows) -> dict[int, Reject]:
     """Describes each rejected row, by its index, in the order of the block."""
-    rejects: dict[int, Reject] = {}
-    if len(unread := np.flatnonzero(~arrays.nulls(rows.cells[FAULT]))):
-        rejects.update(_described(rows, unread, None, rows.cells[FAULT].take(unread).to_pylist()))
+    rejects = dict(_unread(rows))
     for column, fault in rows.faults:
         indices = np.flatnonzero(fault.rows)
         rejects.update(_described(rows, indices, column, [fault.reason] * len(indices)))
     return dict(sorted(rejects.items()))
 
 
+def _unread(rows: TypedRows) -> Iterator[tuple[int, Reject]]:
+    if len(unread := np.flatnonzero(~arrays.nulls(rows.cells[FAULT]))):
+        yield from _described(rows, unread, None, rows.cells[FAULT].take(unread).to_pylist())
+
+
+def _first_of(rows: TypedRows, column: str, fault: Fault) -> Reject:
+    return next(_described(rows, np.flatnonzero(fault.rows)[:1], column, [fault.reason]))[1]
+
+
 def _described(
     rows: TypedRows, where: np.ndarray, column: str | None, reasons: list[str]
 ) -> Iterator[tuple[int, Reject]]:
-    origin = (rows.cells[name].take(where).to_pylist() for name in (FILE, LINE, ROW))
     values = _shown(rows.cells[RAW if column is None else column].take(where))
-    for index, file, line, row, value, reason in zip(where.tolist(), *origin, values, reasons, strict=True):
-        place = {"row": row + 1} if line is None else {"line": line}
-        yield index, {"file": str(rows.files[file]), **place, "column": column, "value": value, "reason": reason}
+    for index, place, value, reason in zip(where.tolist(), places(rows, where), values, reasons, strict=True):
+        yield index, {**place, "column": column, "value": value, "reason": reason}
+
+
+def places(rows: TypedRows, where: np.ndarray) -> Iterator[dict[str, Any]]:
+    """Yields the `file`, and the `line` or the `row`, of each of some rows."""
+    for file, line, row in zip(*(rows.cells[name].take(where).to_pylist() for name in (FILE, LINE, ROW)), strict=True):
+        yield {"file": str(rows.files[file]), **({"row": row + 1} if line is None else {"line": line})}
 
 
 def _shown(values: pa.Array) -> Iterator[str | None]:
@@ -67,7 +79,7 @@ def stop_if_sample_contradicted(rows: TypedRows) -> None:
     """Raises an Error about the first cell that contradicts an inferred option."""
     for column, fault in rows.faults:
         if fault.contradicts_sample:
-            _, reject = next(_described(rows, np.flatnonzero(fault.rows)[:1], column, [fault.reason]))
+            reject = _first_of(rows, column, fault)
             raise Error(
                 f"{where(reject)}, {why(reject)}. The option was inferred from a sample that was not like this."
             )
@@ -80,9 +92,16 @@ class Reasons:
     counts: collections.Counter[tuple[str | None, str]] = field(default_factory=collections.Counter)
     examples: dict[tuple[str | None, str], Reject] = field(default_factory=dict)
 
-    def count(self, reject: Reject) -> None:
+    def count_all(self, rows: TypedRows) -> None:
+        """Counts a block's rejects."""
+        for _, reject in _unread(rows):
+            self.count(reject)
+        for column, fault in rows.faults:
+            self.count(_first_of(rows, column, fault), int(fault.rows.sum()))
+
+    def count(self, reject: Reject, rows: int = 1) -> None:
         key = (reject["column"], reject["reason"])
-        self.counts[key] += 1
+        self.counts[key] += rows
         self.examples.setdefault(key, reject)
 
     def add(self, other: "Reasons") -> None:

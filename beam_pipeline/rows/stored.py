@@ -27,10 +27,10 @@ def shard_part(path: str) -> Part:
     return Part(File(path, files.size(path) or 0, "tfrecord"))
 
 
-def wire_blocks(paths: Iterable[str], columns: Mapping[str, Storage]) -> Iterator[dict[str, pa.Array]]:
+def wire_blocks(parts: Iterable[Part], columns: Mapping[str, Storage]) -> Iterator[dict[str, pa.Array]]:
     """Yields the columns as an Example holds them: lists, null where absent."""
     reader = Reader(SourceOptions(), ColumnSelection(tuple(columns), frozenset(columns)))
-    for block in reader.blocks(map(shard_part, paths), ReadLog()):
+    for block in reader.blocks(parts, ReadLog()):
         yield {name: arrays.whole(block[name]).cast(wire_type(storage)) for name, storage in columns.items()}
 
 
@@ -53,9 +53,9 @@ def _typed(lists: pa.Array, storage: Storage) -> pa.Array:
     return values.cast(_TYPES.get(storage.type, dates.INSTANT))
 
 
-def tables(paths: Iterable[str], columns: Mapping[str, Storage]) -> Iterator[pa.Table]:
-    """Yields the shards' rows, with each column in its own type."""
-    for block in wire_blocks(paths, columns):
+def tables(parts: Iterable[Part], columns: Mapping[str, Storage]) -> Iterator[pa.Table]:
+    """Yields the rows of shards, or of parts of them, with each column in its own type."""
+    for block in wire_blocks(parts, columns):
         yield pa.table({name: _typed(lists, columns[name]) for name, lists in block.items()})
 
 

@@ -140,11 +140,14 @@ class TypedRows:
         return np.asarray(np.logical_or.reduce([np.zeros(len(self.good), bool), *faulty]))
 
     @property
+    def columns(self) -> dict[str, TypedColumn]:
+        """Each feature and label, as its kind read it."""
+        return {request.field: self._typed[request] for request in self._layout.requests if request.field is not None}
+
+    @property
     def fields(self) -> dict[str, pa.Array]:
         """The typed values of each feature and label."""
-        return {
-            request.field: self._typed[request].values for request in self._layout.requests if request.field is not None
-        }
+        return {name: column.values for name, column in self.columns.items()}
 
     @functools.cached_property
     def stored(self) -> Mapping[str, tuple[pa.Array, Storage]]:

@@ -43,6 +43,8 @@ class File:
     """What to call a file that the user never named."""
     stamp: files.Stamp | None = None
     """What the file was when it was listed."""
+    table: pa.Table | None = field(default=None, compare=False)
+    """The rows themselves, where they never leave this process."""
 
     def __str__(self) -> str:
         return self.title or self.path

@@ -17,6 +17,7 @@ from recordmill_core.values import Listlike, as_text
 _TITLE = "the data"
 _GROUP_BYTES = 8 << 20
 _DEEPEST, _MOST_FIELDS = 32, 100
+_PLAIN, _TEXT = (pa.bool_(), pa.float32(), pa.float64()), pd.StringDtype(na_value=np.nan)
 _NULLABLE = {pa.bool_(): pd.BooleanDtype(), pa.int64(): pd.Int64Dtype(), pa.uint64(): pd.UInt64Dtype()}
 
 
@@ -73,6 +74,10 @@ def _items(lists: Sequence[Any], types: set[type], depth: int) -> pa.Array:
 
 def from_series(series: pd.Series) -> pa.Array:
     """Returns a pandas column as Arrow cells."""
+    if isinstance(series.dtype, np.dtype) and series.dtype.kind in "biuf":
+        return pa.array(series.values, from_pandas=True)
+    if isinstance(series.dtype, pd.StringDtype):
+        return arrays.whole(series.array.__arrow_array__())
     if isinstance(series.dtype, pd.SparseDtype):
         series = series.sparse.to_dense()
     if isinstance(series.dtype, pd.CategoricalDtype):
@@ -85,10 +90,15 @@ def from_series(series: pd.Series) -> pa.Array:
 
 def to_frame(columns: Mapping[str, pa.Array]) -> pd.DataFrame:
     """Converts to pandas, keeping integers and booleans exact where some are missing. Sets become lists."""
-    return pd.DataFrame({name: _to_series(values) for name, values in columns.items()})
+    return pd.DataFrame({name: _to_pandas(values) for name, values in columns.items()})
 
 
-def _to_series(values: pa.Array) -> pd.Series:
+def _to_pandas(values: pa.Array) -> object:
+    """Plain numbers and text skip the Series, which would take a tenth of a Predictor's time."""
+    if values.type in _PLAIN and not values.null_count:
+        return arrays.numpy(values)
+    if values.type == pa.string():
+        return _TEXT.__from_arrow__(values)
     series = values.to_pandas(types_mapper=_NULLABLE.get if values.null_count else None, maps_as_pydicts="lossy")
     if arrays.is_list(values.type) and arrays.is_text(values.type.value_type):
         return pd.Series([None if tokens is None else tokens.tolist() for tokens in series], dtype=object)
@@ -96,26 +106,38 @@ def _to_series(values: pa.Array) -> pd.Series:
 
 
 def to_table(data: object, selection: ColumnSelection) -> pa.Table:
-    """Converts the selected columns of a pandas DataFrame, or of anything that exports Arrow.
+    """Converts the selected columns of a pandas DataFrame, a list of dicts, or anything that exports Arrow.
 
     Where one of them is absent, the other columns stay as nulls, for an error to suggest from.
     """
     if isinstance(data, pd.DataFrame):
-        frame = data.rename(columns=str)
+        frame = data if all(isinstance(name, str) for name in data.columns.tolist()) else data.rename(columns=str)
         if levels := [name for name in frame.index.names if name is not None and name not in frame.columns]:
             frame = frame.reset_index(levels).rename(columns=str)
-        names, count = list(frame.columns), len(frame)
+        names, count = frame.columns.tolist(), len(frame)
         columns = {name: from_series(frame[name]) for name in selection.to_read(names, _TITLE)}
     elif hasattr(data, "__arrow_c_stream__") or hasattr(data, "__arrow_c_array__"):
         table = pa.table(data)
         names, count = table.column_names, len(table)
         columns = {name: table[name] for name in selection.to_read(names, _TITLE)}
+    elif isinstance(data, list | tuple) and all(isinstance(row, Mapping) for row in data):
+        keys, count = {str(key): key for row in data for key in row}, len(data)
+        names = list(keys)
+        columns = {
+            name: from_objects([row.get(keys[name]) for row in data]) for name in selection.to_read(names, _TITLE)
+        }
     else:
-        raise Error(f"data must be a path, a DataFrame or a table that exports Arrow, not {type(data).__name__}.")
+        expected = "a path, a DataFrame, a list of dicts or a table that exports Arrow"
+        raise Error(f"data must be {expected}, not {type(data).__name__}.")
     if not names:
         raise Error("the data has no columns.")
     others = names if len(selection.find(names, _TITLE)) < len(selection.names) else []
     return pa.table(dict.fromkeys(others, pa.nulls(count)) | columns)
+
+
+def held(table: pa.Table) -> File:
+    """Returns a table as a file that only this process can read."""
+    return File("", max(1, table.get_total_buffer_size()), "memory", title=_TITLE, table=table)
 
 
 def spill(table: pa.Table, path: str) -> File:

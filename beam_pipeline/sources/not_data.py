@@ -9,7 +9,7 @@ from collections.abc import Collection, Iterator
 
 from recordmill_core import files
 from recordmill_core.errors import Error, StoreError
-from recordmill_core.folder.manifest import CHECKPOINTS, LOGS, Manifest, ModelCard, Predictions
+from recordmill_core.folder.manifest import CHECKPOINTS, LOGS, Manifest, ModelCard, Predictions, Results
 from recordmill_core.folder.scratch import PREFIX
 
 HIDDEN, OTHER, LINK, OUTPUT = "hidden", "not data", "links to files that are read", "earlier output of recordmill"
@@ -17,7 +17,7 @@ _HIDDEN = re.compile(r"(^|/)(\.[^/]*|_[^/=]*)(/|$)")
 _OTHER = re.compile(
     r"(^|/)(readme|licen[cs]e)(\.txt|\.rst)?$|\.(md|ya?ml|py|pyc|crc|html|png|jpe?g|gif|bmp|webp)$", re.IGNORECASE
 )
-_DESCRIPTIONS = {description.FILE: description for description in (Manifest, ModelCard, Predictions)}
+_DESCRIPTIONS = {description.FILE: description for description in (Manifest, ModelCard, Predictions, Results)}
 # Each keeps a log beside its Parquet files, which says that some of their rows are deleted or replaced.
 _TABLE_LOGS = {
     "a Delta table": r"_delta_log/.*",
@@ -46,7 +46,7 @@ def sort_out(root: str, matched: Collection[str], everything: Collection[str]) -
 
 
 def _earlier_outputs(root: str, everything: Collection[str]) -> dict[str, str]:
-    """Maps each file that recordmill wrote to its data folder, model folder or folder of predictions."""
+    """Maps each file that recordmill wrote to the folder that it published."""
     outputs: dict[str, str] = {}
     for path in everything:
         if description := _DESCRIPTIONS.get(files.name(path)):

@@ -39,7 +39,7 @@ class Parquet(Source):
             for group in part.plan or range(parquet.num_row_groups):
                 for batch in self._batches(opened, parquet.metadata, group, paths):
                     batch.validate(full=True)
-                    for table in self._decoded(pa.Table.from_batches([batch]), part.file, row):
+                    for table in decoded(pa.Table.from_batches([batch]), part.file, row, self.block_bytes):
                         yield block(table, row, len(table))
                         row += len(table)
 
@@ -83,21 +83,22 @@ class Parquet(Source):
             encoded = [path for path in encoded if path not in short]
         return batches(count, paths, encoded)
 
-    def _decoded(self, table: pa.Table, file: File, first_row: int) -> Iterator[pa.Table]:
-        """Yields the rows without dictionaries, in tables of about a block's size."""
-        schema = pa.schema(field.with_type(_without_dictionaries(field.type)) for field in table.schema)
-        if schema == table.schema and table.get_total_buffer_size() <= 2 * self.block_bytes:
-            yield table
-            return
-        row_bytes = sizes.row_bytes(table)
-        if row_bytes.max() > limits.ROW_BYTES:
-            is_over = sizes.row_bytes(table, over_limit=False) > limits.ROW_BYTES
-            if is_over.any():
-                raise Error(
-                    f"{file}, row {first_row + is_over.argmax() + 1} is over {limits.ROW_BYTES >> 20} MiB, the limit."
-                )
-        for rows in sizes.cuts(row_bytes, 2 * self.block_bytes):
-            yield table.take(np.arange(rows.start, rows.stop)).cast(schema)
+
+def decoded(table: pa.Table, file: File, first_row: int, block_bytes: int) -> Iterator[pa.Table]:
+    """Yields the rows without dictionaries, in tables of about a block's size."""
+    schema = pa.schema(field.with_type(_without_dictionaries(field.type)) for field in table.schema)
+    if schema == table.schema and table.get_total_buffer_size() <= 2 * block_bytes:
+        yield table
+        return
+    row_bytes = sizes.row_bytes(table)
+    if row_bytes.max() > limits.ROW_BYTES:
+        is_over = sizes.row_bytes(table, over_limit=False) > limits.ROW_BYTES
+        if is_over.any():
+            raise Error(
+                f"{file}, row {first_row + is_over.argmax() + 1} is over {limits.ROW_BYTES >> 20} MiB, the limit."
+            )
+    for rows in sizes.cuts(row_bytes, 2 * block_bytes):
+        yield table.take(np.arange(rows.start, rows.stop)).cast(schema)
 
 
 def _prefixes(path: str) -> list[str]:

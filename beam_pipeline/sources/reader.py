@@ -14,6 +14,7 @@ from beam_pipeline.sources.base import FAULT, FILE, LINE, ORIGIN, RAW, RECORD_HA
 from beam_pipeline.sources.columns import ColumnSelection, NoColumn, descend, leaves
 from beam_pipeline.sources.explode import explode
 from beam_pipeline.sources.formats import FORMATS
+from beam_pipeline.sources.memory import InMemory
 from beam_pipeline.sources.options import SourceOptions
 from recordmill_core import arrays, files, threads
 from recordmill_core.errors import PLEASE_REPORT, Error
@@ -79,7 +80,8 @@ class Reader:
     block_bytes: int = 4 << 20
 
     def source(self, file: File) -> Source:
-        return FORMATS[file.format][0](self.options, self.selection, self.block_bytes)
+        source = FORMATS[file.format][0] if file.table is None else InMemory
+        return source(self.options, self.selection, self.block_bytes)
 
     def blocks(self, parts: Iterable[Part], log: ReadLog) -> Iterator[pa.Table]:
         """Yields the parts' rows in order. Small blocks are joined, since each block has a fixed cost per column."""

@@ -123,11 +123,13 @@ class Spec(Options):
         return f"{self._where}, {'labels' if name in self.labels else 'features'}.{name}"
 
     def place_of_column(self, column: str) -> str:
-        """Says where the spec asks for a source column, to begin an error."""
+        """Says where the spec, or else the command, asks for a source column, to begin an error."""
         for name, kind in self.fields.items():
             if column in (_source_column(name, kind), *kind.ingredients):
                 return self.place(name)
-        return f"{self._where}, {'keep' if column in self.keep else 'split'}"
+        if column in self.keep:
+            return f"{self._where}, keep"
+        return f"{self._where}, split" if column == self.splitter.source_column else "--by"
 
     def with_fields(self, fields: Mapping[str, Kind]) -> Self:
         """Returns the spec with these kinds for its features and labels."""
