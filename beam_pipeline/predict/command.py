@@ -21,6 +21,7 @@ from recordmill_core import console
 @click.option(
     "--format", type=click.Choice(["parquet", "jsonl", "csv"]), help="By default from the name; Parquet for shards."
 )
+@click.option("--top", type=click.IntRange(1), metavar="K", help="Also give the K likeliest classes, and their scores.")
 @console.overwrite
 @command_options.wait
 @console.verbose
@@ -34,3 +35,5 @@ def predict(model: str, data: str, out: str, **options: Any) -> None:
         console.echo(f"Wrote {counts.rows:,} rows to {out} in {time.monotonic() - start:.1f} s.")
         if counts.unscored:
             console.echo(f"  ! {counts.unscored:,} could not be scored; their `error` column says why.")
+        for finding in counts.findings:
+            console.echo(f"  ! {finding['message']}")

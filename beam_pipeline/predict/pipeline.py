@@ -1,15 +1,16 @@
 """The Beam graph of `predict`: each task's predictions go to a scratch file, and a last step publishes them."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
 import apache_beam as beam
 import pyarrow as pa
 
-from beam_pipeline.predict.scoring import Scoring, score
+from beam_pipeline.drift.new_rows import NewRows
+from beam_pipeline.predict.scoring import Scoring
 from beam_pipeline.predict.writers import WRITERS
-from beam_pipeline.rows.inference import naming_spec_key
-from beam_pipeline.sources.reader import ReadLog
+from beam_pipeline.rows.layout import Layout
+from beam_pipeline.runner.adding import add_up
 from beam_pipeline.sources.tasks import Task
 from recordmill_core import files, progress
 from recordmill_core.errors import PLEASE_REPORT, Error
@@ -35,26 +36,28 @@ class Output:
 
 @dataclass
 class _Scored:
-    """What one task did."""
+    """What one task did, or all of them."""
 
-    path: str
-    log: ReadLog = field(default_factory=ReadLog)
-    rows: int = 0
-    unscored: int = 0
+    new_rows: NewRows = field(default_factory=NewRows)
+    parts: dict[str, int] = field(default_factory=dict)
+    """How many predictions each file holds."""
+
+    def add(self, other: "_Scored") -> None:
+        self.new_rows.add(other.new_rows)
+        self.parts |= other.parts
 
 
-def _score(task: Task, scoring: Scoring, output: Output) -> _Scored:
+def _score(task: Task, scoring: Scoring, output: Output, layout: Layout) -> _Scored:
     scratch = output.scratch
     path = scratch.new(f"part-{task.name}.{output.format}") if isinstance(scratch, Staging) else scratch.temp(task.name)
-    scored = _Scored(path)
+    scored = _Scored(parts={path: 0})
 
     def tables() -> Iterator[pa.Table]:
-        for table in score(task, scoring, scored.log):
+        for rows in scored.new_rows.read(task, layout, scoring.output_bytes):
             scratch.check()
-            scored.rows += len(table)
-            scored.unscored += len(table) - table["error"].null_count
+            yield (table := scoring.predictions(rows, scoring.model.load()))
+            scored.parts[path] += len(table)
             progress.advance(scratch.id, rows=len(table))
-            yield table
 
     with scratch.guard(), files.create(path) as file:
         if isinstance(scratch, Staging):
@@ -82,20 +85,19 @@ def _check_count(predictions: int, rows: int) -> None:
         raise Error(f"there are {predictions:,} predictions for {rows:,} rows. {PLEASE_REPORT}")
 
 
-def _gather(_: None, scored: Sequence[_Scored], scoring: Scoring, output: Output) -> Predictions:
+def _gather(scored: _Scored, scoring: Scoring, output: Output, layout: Layout) -> Predictions:
     """Checks that every row is there, and readies the output in the scratch folder."""
-    scratch, log, scored = output.scratch, ReadLog(), sorted(scored, key=lambda part: part.path)
-    counts = Predictions(rows=sum(part.rows for part in scored), unscored=sum(part.unscored for part in scored))
-    with scratch.guard(), naming_spec_key(scoring.layout.spec):
-        for part in scored:
-            log.add(part.log)
-        log.check_found(scoring.layout.required)
-        log.check_whole()
-        _check_count(sum({part.path: part.rows for part in scored}.values()), log.rows)
+    scratch, new_rows, rows = output.scratch, scored.new_rows, scored.new_rows.log.rows
+    with scratch.guard():
+        findings = [
+            finding.as_dict() for finding in new_rows.conclude(layout, scoring.model.folder, scoring.model.card)
+        ]
+        _check_count(sum(scored.parts.values()), rows)
+        counts = Predictions(rows=rows, unscored=rows - new_rows.good.rows, findings=findings)
         if isinstance(scratch, Staging):
             return counts.describing(scratch.new(), scratch.id)
         with files.create(scratch.temp(_WHOLE)) as file:
-            WRITERS[output.format](file, scoring.schema, _tables((part.path for part in scored), log.rows))
+            WRITERS[output.format](file, scoring.schema, _tables(sorted(scored.parts), rows))
         files.write(scratch.temp(Predictions.FILE), counts.as_json())
         if files.is_file(output.path) and not output.overwrite:
             raise Error(f"{output.path} has appeared since the job began. Pass --overwrite to replace it.")
@@ -115,17 +117,17 @@ def _publish(counts: Predictions, output: Output) -> None:
 class Predict(beam.PTransform):
     """Takes tasks, and writes their predictions."""
 
-    def __init__(self, scoring: Scoring, output: Output) -> None:
+    def __init__(self, scoring: Scoring, output: Output, layout: Layout) -> None:
         super().__init__()
-        self._scoring, self._output = scoring, output
+        self._scoring, self._output, self._layout = scoring, output, layout
 
     def expand(self, tasks: beam.PCollection) -> beam.PCollection:
-        scored = beam.pvalue.AsList(tasks | "Score" >> beam.Map(_score, self._scoring, self._output))
         # Each shuffle fixes what came before it, so that a second attempt at one step does not repeat the others.
         published = (
-            tasks.pipeline
-            | beam.Create([None])
-            | "Gather" >> beam.Map(_gather, scored, self._scoring, self._output)
+            tasks
+            | "Score" >> beam.Map(_score, self._scoring, self._output, self._layout)
+            | "AddUp" >> add_up(_Scored, self._output.scratch)
+            | "Gather" >> beam.Map(_gather, self._scoring, self._output, self._layout)
             | "FixCounts" >> beam.Reshuffle()
             | "Publish" >> beam.Map(_publish, self._output)
         )

@@ -1,113 +1,93 @@
-"""Turns one task's rows into predictions. Every row gets one, or the reason why not."""
+"""Turns typed rows into predictions. Every row gets one, or the reason why not."""
 
-import dataclasses
 import functools
-import threading
-from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
+from beam_pipeline.predict.model import EACH_CLASS, LoadedModel, Model
 from beam_pipeline.rows import rejects
-from beam_pipeline.rows.inference import infer_layout, naming_spec_key
-from beam_pipeline.rows.inputs import sources_of
-from beam_pipeline.rows.layout import Layout
-from beam_pipeline.rows.typed import TypedRows, typed_blocks
+from beam_pipeline.rows.typed import TypedRows
 from beam_pipeline.sources.base import FILE, ROW
-from beam_pipeline.sources.listing import Listing
-from beam_pipeline.sources.reader import ReadLog
-from beam_pipeline.sources.tasks import Task
-from beam_pipeline.spec.spec import Spec
-from recordmill_core import arrays, records
+from recordmill_core import arrays
 from recordmill_core.errors import Error
-from recordmill_core.folder.code import Code
-from recordmill_core.folder.manifest import SAVED_MODEL, ModelCard, plain_column
-from recordmill_core.folder.scratch import Scratch
+from recordmill_core.folder.manifest import plain_column
 from recordmill_core.names import unused_name
-from recordmill_core.options import FunctionRef
-from recordmill_core.process import import_tensorflow
 
-_TYPES = {"category": pa.string(), "set": pa.large_list(pa.string()), "boolean": pa.bool_(), "number": pa.float64()}
-_SCORE_TYPES = {"category": pa.float32(), "set": pa.large_list(pa.float32()), "boolean": pa.float32()}
 _SCORE_BYTES = 12
-_loading = threading.Lock()
 
 
 @dataclass(frozen=True)
 class Scoring:
-    """What a worker needs in order to score a task's rows."""
+    """Which columns the predictions have."""
 
-    folder: str
-    card: ModelCard
-    layout: Layout
+    model: Model
+    top: int | None = None
+    """How many of each label's likeliest classes to give."""
     with_origin: bool = False
     """Whether to give each row's file and position."""
 
-    @property
+    def __post_init__(self) -> None:
+        if self.top is None:
+            return
+        targets = self.model.card.targets
+        if self.top < 1:
+            raise Error(f"top must be at least 1, not {self.top}.")
+        if not (ranked := [name for name, target in targets.items() if target.task in ("category", "set")]):
+            raise Error(f"top needs a label that is a category or a set, and {self.model.folder} has none.")
+        for name in ranked:
+            if taken := {f"{name}_top", f"{name}_top_scores", f"{name}_scores"} & {*self.kept, *targets}:
+                raise Error(f"top needs the name {min(taken)!r}, which a label or a kept column has.")
+            if name not in self.model.each_class:
+                raise Error(f"{self.model.folder} gives only the best class of {name!r}. Train it again to use top.")
+
+    @functools.cached_property
     def kept(self) -> list[str]:
         """The columns that are passed through."""
-        return list(dict.fromkeys(self.card.spec["keep"]))
-
-    @property
-    def outputs(self) -> dict[str, pa.DataType]:
-        """The columns that the model gives."""
-        types = {}
-        for name, target in self.card.targets.items():
-            types[name] = _TYPES[target.task]
-            if target.task in _SCORE_TYPES:
-                types[f"{name}_score"] = _SCORE_TYPES[target.task]
-        return types
+        return list(dict.fromkeys(self.model.card.spec["keep"]))
 
     @property
     def output_bytes(self) -> int:
         """What a row's scores may take, written as text."""
-        return _SCORE_BYTES * sum(target.width for target in self.card.targets.values() if target.task == "set")
+        listed = ("set", "category") if self.top else ("set",)
+        return _SCORE_BYTES * sum(target.width for target in self.model.card.targets.values() if target.task in listed)
+
+    @functools.cached_property
+    def _outputs(self) -> dict[str, pa.DataType]:
+        types = self.model.outputs
+        for name in self.model.each_class if self.top else ():
+            types |= {f"{name}_top": pa.large_list(pa.string()), f"{name}_top_scores": EACH_CLASS}
+        return types
 
     @functools.cached_property
     def schema(self) -> pa.Schema:
         """The columns of the predictions."""
-        types = dict.fromkeys(self.kept, pa.string()) | self.outputs | {"error": pa.string()}
+        types = dict.fromkeys(self.kept, pa.string()) | self._outputs | {"error": pa.string()}
         if self.with_origin:
             taken = set(types)
             types |= {unused_name("file", taken): pa.string(), unused_name("row", taken): pa.int64()}
         return pa.schema(types)
 
+    def predictions(self, rows: TypedRows, model: LoadedModel) -> pa.Table:
+        """Returns a row of predictions for each row of a block."""
+        kept = [rows.stored[plain_column(self.model.card.columns, name)][0] for name in self.kept]
+        outputs = model.run(rows.stored, np.flatnonzero(rows.good), with_each_class=bool(self.top))
+        for name, output in self.model.each_class.items() if self.top else ():
+            outputs[f"{name}_top"], outputs[f"{name}_top_scores"] = self._likeliest(name, outputs[output])
+        columns = [outputs[name] for name in self._outputs]
+        if not rows.good.all():
+            columns = [column.take(arrays.spread(rows.good)) for column in columns]
+        return pa.table([*kept, *columns, _errors(rows), *(_origin(rows) if self.with_origin else [])], self.schema)
 
-def plan_scoring(
-    folder: str, data: object, scratch: Scratch, steps: Sequence[FunctionRef] | None
-) -> tuple[Scoring, Listing]:
-    """Opens a model folder, and finds the files to score with it. `steps` stand in for those of its spec."""
-    card = ModelCard.read(folder)
-    card.local_folder(folder, SAVED_MODEL)  # A damaged model is refused before a job starts.
-    given = {key: value for key, value in card.spec.items() if key != "split"} | ({"steps": steps} if steps else {})
-    spec = Spec.load(given)
-    code = Code.read(card, folder).extended(spec.steps if steps else (), (), spec.base)
-    if data is None:
-        raise Error("predict needs data: a path or a DataFrame.")
-    spec, listing = sources_of(spec, code, data, scratch)
-    layout = dataclasses.replace(infer_layout(spec, code, listing.files, to_predict=True), graph_columns=card.columns)
-    return Scoring(folder, card, layout), listing
+    def _likeliest(self, label: str, each_class: pa.Array) -> tuple[pa.Array, pa.Array]:
+        import tensorflow as tf
 
-
-@functools.lru_cache(maxsize=2)
-def _model(folder: str, card: ModelCard) -> Any:
-    import_tensorflow()
-    from recordmill_core.folder.graph import load_saved_model
-
-    return load_saved_model(card, folder, SAVED_MODEL)
-
-
-def score(task: Task, scoring: Scoring, log: ReadLog) -> Iterator[pa.Table]:
-    """Yields a row of predictions for each row of a task, in order."""
-    layout = scoring.layout
-    with naming_spec_key(layout.spec):
-        for rows in typed_blocks(task.blocks(layout.reader, log), layout, task.files, scoring.output_bytes):
-            kept = [rows.stored[plain_column(layout.columns, name)][0] for name in scoring.kept]
-            predictions = [column.take(arrays.spread(rows.good)) for column in _predict(rows, scoring)]
-            origin = _origin(rows) if scoring.with_origin else []
-            yield pa.table([*kept, *predictions, _errors(rows), *origin], scoring.schema)
+        classes = self.model.card.targets[label].classes
+        scores = arrays.numpy(each_class.flatten()).reshape(-1, len(classes))
+        best, ids = (found.numpy() for found in tf.math.top_k(scores, min(self.top or 1, len(classes))))
+        names = pa.array(classes, pa.string()).take(ids.ravel())
+        return arrays.nest(names, np.full(len(ids), ids.shape[1])), arrays.nest_rows(best)
 
 
 def _origin(rows: TypedRows) -> list[pa.Array]:
@@ -125,26 +105,3 @@ def _errors(rows: TypedRows) -> pa.Array:
     for index, reject in rejects.rejects_of(rows).items():
         errors[index] = rejects.why(reject)
     return pa.array(errors, pa.string())
-
-
-def _predict(rows: TypedRows, scoring: Scoring) -> list[pa.ChunkedArray]:
-    """Returns the model's outputs, for the good rows."""
-    card = scoring.card
-    with _loading:
-        serve = _model(scoring.folder, card).signatures["serve_examples"]
-    import tensorflow as tf
-
-    examples = records.serialized({name: rows.stored[name] for name in card.served_columns}, np.flatnonzero(rows.good))
-    size = min(card.batch_rows, card.rows_for_outputs)
-    batches = [serve(examples=tf.constant(examples[start : start + size])) for start in range(0, len(examples), size)]
-    return [
-        pa.chunked_array([_arrow(batch[name].numpy()).cast(arrow_type) for batch in batches], arrow_type)
-        for name, arrow_type in scoring.outputs.items()
-    ]
-
-
-def _arrow(values: np.ndarray) -> pa.Array:
-    if values.ndim == 1:
-        return pa.array(values)
-    is_given = values != b"" if values.dtype == object else np.ones(values.shape, bool)
-    return arrays.nest(pa.array(values[is_given], pa.binary() if values.dtype == object else None), is_given.sum(1))
