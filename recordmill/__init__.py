@@ -9,7 +9,8 @@ from typing import TYPE_CHECKING, Any
 from recordmill_core.errors import Error
 
 if TYPE_CHECKING:
-    from beam_pipeline.predict.launch import predict
+    from beam_pipeline.evaluate.launch import check, evaluate
+    from beam_pipeline.predict.in_process import Predictor, predict
     from beam_pipeline.prepare.from_beam import Prepare
     from beam_pipeline.prepare.launch import prepare
     from recordmill.draft import infer
@@ -18,12 +19,28 @@ if TYPE_CHECKING:
     from trainer.input.python_map import python_map
     from trainer.train import train
 
-__all__ = ["Error", "Prepare", "infer", "load", "predict", "prepare", "python_map", "read", "train"]
+__all__ = [
+    "Error",
+    "Predictor",
+    "Prepare",
+    "check",
+    "evaluate",
+    "infer",
+    "load",
+    "predict",
+    "prepare",
+    "python_map",
+    "read",
+    "train",
+]
 
 _HOMES = {
     "Prepare": "beam_pipeline.prepare.from_beam",
     "prepare": "beam_pipeline.prepare.launch",
-    "predict": "beam_pipeline.predict.launch",
+    "predict": "beam_pipeline.predict.in_process",
+    "Predictor": "beam_pipeline.predict.in_process",
+    "check": "beam_pipeline.evaluate.launch",
+    "evaluate": "beam_pipeline.evaluate.launch",
     "infer": "recordmill.draft",
     "read": "recordmill.reading",
     "load": "trainer.input.datasets",

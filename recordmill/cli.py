@@ -6,6 +6,7 @@ from typing import Any, NoReturn
 
 import click
 
+from beam_pipeline.evaluate.command import check, evaluate
 from beam_pipeline.predict.command import predict
 from beam_pipeline.prepare.command import prepare, prepare_options, run_prepare
 from beam_pipeline.runner import command_options
@@ -14,7 +15,7 @@ from recordmill_core.errors import Error
 from trainer import task
 
 
-@click.group(commands=[prepare, task.train, predict])
+@click.group(commands=[prepare, task.train, predict, evaluate, check])
 @click.version_option(package_name="recordmill")
 def recordmill() -> None:
     """From one spec: typed TFRecords, a tf.Transform graph and a trained, servable model."""

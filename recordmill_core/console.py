@@ -81,7 +81,7 @@ def run(command: click.Command) -> NoReturn:
     status = 0
     try:
         with progress.showing():
-            command.main(standalone_mode=False)
+            status = command.main(standalone_mode=False) or 0
     except click.ClickException as error:
         error.show()
         status = error.exit_code
