@@ -6,7 +6,7 @@ from typing import Self
 import numpy as np
 
 from beam_pipeline.drift.finding import Bar, Change
-from beam_pipeline.drift.shares import Judge, Share
+from beam_pipeline.drift.shares import Judge, Share, as_common
 from recordmill_core.folder.page import figure
 from recordmill_core.storage import Entry
 
@@ -62,7 +62,9 @@ class Spread(Entry):
             ends.append(f"{'from' if first % 2 else 'above'} {show(self.points[(first - 1) // 2])}")
         if last < len(self.counts) - 1:
             ends.append(f"{'up to' if last % 2 else 'below'} {show(self.points[last // 2])}")
-        return " and ".join(ends).replace("and up to", "to").replace("and below", "to under") or "anywhere"
+        if len(ends) == 2 and first % 2:
+            return f"{ends[0]} {ends[1].replace('up to', 'to').replace('below', 'to under')}"
+        return " and ".join(ends) or "anywhere"
 
     def bars(self, values: np.ndarray, show: Show) -> list[Bar]:
         """Compares in a few ranges, with one for what lies beyond each end of training's."""
@@ -85,7 +87,7 @@ def _repeated(old: Spread, values: np.ndarray, rows: int, judge: Judge, show: Sh
     value, new = distinct[repeats.argmax()], Share(repeats.max() / rows, rows)
     cell = int(old.shares_of(np.array([value])).value.argmax())
     before = Share(old.shares.value[cell], old.shares.rows)
-    if (rise := judge.change(new, before, is_total=new.value == 1)) > 0:
+    if (rise := judge.change(new, before, as_common(before), is_total=new.value == 1)) > 0:
         bound = "" if cell % 2 or not before.value else "at most "
         yield Change(rise, f"is {show(value)} in {new} of its values, against {bound}{before} in training")
 
@@ -117,13 +119,14 @@ def _shifted(old: Spread, values: np.ndarray, judge: Judge, noun: str) -> Iterat
 
 def number_changes(old: Spread, values: np.ndarray, judge: Judge) -> list[Change]:
     """Compares a column's numbers."""
-    changes = [*_repeated(old, values, len(values), judge, figure), *_shifted(old, values, judge, "value")]
+    changes = list(_repeated(old, values, len(values), judge, figure))
     # In a column of mostly zeros, a new unit shows only in the few other rows.
-    if not changes and 0.5 < old.shares.value.max() < 1:
+    if 0.5 < old.shares.value.max() < 1:
         usual = old.points[old.shares.value.argmax() // 2]
         if len(others := values[values != usual]):
-            changes = list(_shifted(old.without(usual), others, judge, f"value, where it is not {figure(usual)},"))
-            changes = [change._replace(size=change.size * len(others) / len(values)) for change in changes]
+            among_others = _shifted(old.without(usual), others, judge, f"value, where it is not {figure(usual)},")
+            changes += [change._replace(size=change.size * len(others) / len(values)) for change in among_others]
+    changes += _shifted(old, values, judge, "value")
     return [change._replace(bars=old.bars(values, figure)) for change in changes]
 
 

@@ -19,6 +19,7 @@ from recordmill_core.folder.manifest import RUNS, SAVED_MODEL, Manifest, ModelCa
 from recordmill_core.hashing import mix
 
 _MOST_RUNS = 256
+_EXACT_SCORE = 1e5  # Beyond it, float32 does not give the mean to within a small part of a standard deviation.
 _ASSUMED_ROWS = 10_000
 _MOST_ASSUMED = 0.5  # With nothing to go by, a share of unknown tokens or unmatched keys is a finding from here on.
 
@@ -84,7 +85,7 @@ def _moments(folder: str, card: ModelCard, spec: Spec) -> dict[str, tuple[float,
         scores = outputs[name].numpy().astype(np.float64)
         # The first probe to move the score by a whole step is clear of float32's rounding, and of any bound.
         far = int(np.argmax(np.abs(scores - scores[0]) > max(1, abs(scores[0]) / 10)))
-        if far:
+        if far and abs(scores[0]) < _EXACT_SCORE:
             std = probes[far] / (scores[far] - scores[0])
             moments[name] = (-scores[0] * std, std)
     return moments

@@ -1,6 +1,5 @@
 """The one test behind every finding: whether a share of the new rows differs from that of the training rows."""
 
-import math
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -27,13 +26,18 @@ def _divergence(one: np.ndarray, other: np.ndarray) -> np.ndarray:
     return np.asarray(one * np.log(one / other) + (1 - one) * np.log((1 - one) / (1 - other)))
 
 
+def as_common(share: Share) -> Any:
+    """Returns how many values could have as large a share: one that stands out was picked from among so many."""
+    return 1 / np.maximum(share.value, 1 / share.rows)
+
+
 @dataclass(frozen=True)
 class Judge:
     """Tests shares, so strictly that sound rows seldom raise an alarm in any of a table's many tests."""
 
     tests: int
 
-    def change(self, new: Share, old: Share, among: int = 1, is_total: bool = False) -> Any:
+    def change(self, new: Share, old: Share, among: Any = 1, is_total: bool = False) -> Any:
         """Returns how far the share has risen, or fallen below 0; and 0 where that is small, or could be chance.
 
         Args:
@@ -52,4 +56,4 @@ class Judge:
         pooled = (rows * after + old.rows * before) / (rows + old.rows)
         # Two samples of one population lie this far apart with a chance of at most about exp(-evidence).
         evidence = rows * _divergence(after, pooled) + old.rows * _divergence(before, pooled)
-        return change * (evidence > math.log(self.tests * among / _FALSE_ALARMS))
+        return change * (evidence > np.log(self.tests * among / _FALSE_ALARMS))

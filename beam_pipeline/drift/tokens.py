@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 from pydantic import Field
 
 from beam_pipeline.drift.finding import Bar, Change
-from beam_pipeline.drift.shares import Judge, Share
+from beam_pipeline.drift.shares import Judge, Share, as_common
 from recordmill_core import arrays
 from recordmill_core.errors import brief, listed, nearest
 from recordmill_core.storage import Entry
@@ -91,7 +91,7 @@ def _shifted(old: Tokens, new: TokenShares, judge: Judge) -> Iterator[Change]:
     )
     after = Share(np.array(list(found.values())), new.rows)
     before = Share(np.array([old.common.get(token, old.next_share) for token in found]), old.rows)
-    changes = judge.change(after, before, min(len(found), len(new.tokens)), is_total=len(new.tokens) == 1)
+    changes = judge.change(after, before, as_common(before), is_total=len(new.tokens) == 1)
     is_common = np.array([token in old.common for token in found])
     sizes = np.where(is_common, np.abs(changes), changes)  # Of the others, only the most that they had is known.
     if sizes.max() > 0:

@@ -157,6 +157,22 @@ def test_a_cluster_gives_the_local_results(trouble, local, bucket, proxy, on_pri
     assert trouble != "repeats" or {"_write", "_fit", "assemble", "materialize", "_gather", "_publish"} < set(steps)
 
 
+def test_evaluate_and_check_give_the_local_results(local, bucket, on_prism, monkeypatch):
+    files.copy_tree(str(local / "in"), bucket)
+    repeat_steps(monkeypatch)
+    found = recordmill.evaluate(f"{bucket}/model", f"{bucket}/rows", "plan", out=f"{bucket}/out", beam_args=on_prism)
+    wanted = recordmill.evaluate(local / "in/model", local / "in/rows", "plan")
+    for part in ("metrics", "intervals"):
+        assert found[part]["topic"]["accuracy"] == wanted[part]["topic"]["accuracy"]
+    assert (found["importance"], found["slices"]["plan"].keys()) == (
+        wanted["importance"],
+        wanted["slices"]["plan"].keys(),
+    )
+    files.write(f"{bucket}/new.csv", tickets(500).assign(photo=None, amount=0).to_csv(index=False))
+    findings = recordmill.check(f"{bucket}/model", f"{bucket}/new.csv", beam_args=on_prism)
+    assert {finding["column"] for finding in findings} == {"amount", "twice"}
+
+
 def test_a_workers_error_reaches_the_launcher(bucket, on_prism):
     files.write(f"{bucket}/a.csv", "x\n" + "1\n" * 600_000 + '"never closed\n')
     with fails("a.csv, line 600002: a quote opens") as raised:

@@ -38,14 +38,29 @@ def test_drift_is_noted_and_noise_is_not(drifting):
     assert [note.split(":")[0] for note in drifting[1].notes if "drifts" in note] == ["moving"]
 
 
-@pytest.mark.skipif(not CHROMIUM, reason="needs Chromium")
-def test_cells_stay_text_in_a_browser(drifting, tmp_path):
-    (tmp_path / "page.html").write_text((drifting[0] / "report.html").read_text() + TYPING)
+def in_browser(report, tmp_path):
+    (tmp_path / "page.html").write_text(report.read_text() + TYPING)
     quiet = ["--disable-background-networking", "--disable-component-update", "--host-resolver-rules=MAP * ~NOTFOUND"]
     line = [CHROMIUM, "--headless", "--no-sandbox", f"--user-data-dir={tmp_path}/profile", *quiet, "--dump-dom"]
-    page = subprocess.run(
+    return subprocess.run(
         [*line, (tmp_path / "page.html").as_uri()], capture_output=True, text=True, timeout=120
     ).stdout
+
+
+@pytest.mark.skipif(not CHROMIUM, reason="needs Chromium")
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_an_evaluations_kept_cells_slices_and_findings_stay_text(model, table, tmp_path):
+    rows = table.assign(id=ATTACK, colour=ATTACK, zone=ATTACK, **{ATTACK: ATTACK})
+    recordmill.evaluate(model, rows, by=ATTACK, out=tmp_path / "out")
+    page = in_browser(tmp_path / "out" / "report.html", tmp_path)
+    assert "<title>Evaluation on 400 rows</title>" in page and "<img" not in page
+    assert all(title in page for title in ("Against training", "worst first", "Importance", "confident mistakes"))
+    assert '<td class="text">&lt;script&gt;document.title' in page
+
+
+@pytest.mark.skipif(not CHROMIUM, reason="needs Chromium")
+def test_cells_stay_text_in_a_browser(drifting, tmp_path):
+    page = in_browser(drifting[0] / "report.html", tmp_path)
     assert "<title>Data set of 999 rows</title>" in page
     assert '<body data-left="1" data-images="0">' in page
     assert "<td>&lt;script&gt;document.title='owned'&lt;/script&gt;" in page
@@ -53,7 +68,9 @@ def test_cells_stay_text_in_a_browser(drifting, tmp_path):
 
 def test_the_model_report_has_a_section_for_each_label(model):
     page = (model / "report.html").read_text()
-    assert [page.count(title) for title in ("<polyline", "By class", "Confusion matrix", "Residuals")] == [2, 3, 2, 1]
+    counts = {"Importance": 1, "By class": 3, "Confusion matrix": 2, "Residuals": 1, "Precision and recall": 2}
+    assert {title: page.count(f">{title}") for title in counts} == counts
+    assert "threshold 0.5<" in page and "is_big has the threshold 0.5," in invoke("show", model)
 
 
 def test_show_turns_ids_back_into_tokens(prepared):
