@@ -14,7 +14,7 @@ import rich.console
 import rich.table
 import rich.text
 
-from recordmill_core import progress
+from recordmill_core import progress, temporary
 from recordmill_core.errors import Error
 
 _CONTROL = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]")
@@ -96,9 +96,7 @@ def run(command: click.Command) -> NoReturn:
     if "tensorflow" not in sys.modules:
         sys.exit(status)
     # Taking TensorFlow apart costs a second, and a stopped job may have left threads inside it.
-    from recordmill_core import downloads
-
-    downloads.remove_all()
+    temporary.remove_all()
     sys.stdout.flush()
     sys.stderr.flush()
     os._exit(status)

@@ -17,6 +17,10 @@ class StoreError(Error):
     """Storage did not answer. Neither the spec nor the data is at fault, so the same step may succeed later."""
 
 
+class Denied(StoreError):
+    """A store refused for want of a right. That may pass too, since a new right takes a while to spread."""
+
+
 class LeftRunning(Error):
     """The launcher has lost touch with its job, which may yet finish. So the job's files must stay."""
 

@@ -16,7 +16,7 @@ import google_crc32c
 import pyarrow as pa
 from pyarrow import fs
 
-from recordmill_core import stores, threads
+from recordmill_core import stores, temporary, threads
 from recordmill_core.errors import Error
 
 PathLike: TypeAlias = str | os.PathLike[str]
@@ -244,7 +244,7 @@ def create(path: str) -> contextlib.AbstractContextManager[pa.NativeFile]:
 def create_in(folder: str, final_name: Callable[[], str]) -> Iterator[pa.NativeFile]:
     """Like `create`, for a file whose name is known only once it is written."""
     if not is_local(folder):
-        with tempfile.NamedTemporaryFile() as spool:
+        with tempfile.NamedTemporaryFile(dir=temporary.folder()) as spool:
             with _LOCAL.open_output_stream(spool.name, compression=None) as file:
                 yield file
             stores.upload(spool.name, join(folder, final_name()))
@@ -290,7 +290,7 @@ def built_locally(folder: str) -> Iterator[str]:
     if is_local(folder):
         yield folder
         return
-    with tempfile.TemporaryDirectory() as local:
+    with tempfile.TemporaryDirectory(dir=temporary.folder()) as local:
         yield local
         copy_tree(local, folder)
 

@@ -22,7 +22,7 @@ from typing import IO, Any
 import pyarrow as pa
 from pyarrow import fs
 
-from recordmill_core.errors import Error, StoreError
+from recordmill_core.errors import Denied, Error, StoreError
 
 URI = re.compile(r"([a-z][a-z0-9+.-]*://[^/]*)(.*)", re.DOTALL)
 EMULATOR = "STORAGE_EMULATOR_HOST"
@@ -70,7 +70,7 @@ def reaching(path: str) -> Iterator[tuple[fs.FileSystem, str]]:
         if isinstance(error, FileNotFoundError) or "NO_SUCH_KEY" in str(error):
             raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), path) from None
         if re.search("PERMISSION_DENIED|ACCESS_DENIED", str(error)):
-            raise PermissionError(errno.EACCES, _reason(error), path) from None
+            raise Denied(f"{path} cannot be reached with these credentials: {_reason(error)}") from None
         if os.strerror(errno.ENOSPC) in str(error):
             raise
         raise StoreError(f"{path} cannot be reached: {_reason(error)}") from None

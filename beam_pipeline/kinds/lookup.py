@@ -16,7 +16,7 @@ from beam_pipeline.sources.listing import list_files
 from beam_pipeline.sources.options import SourceOptions
 from beam_pipeline.sources.reader import Reader, ReadLog
 from recordmill_core import arrays, files
-from recordmill_core.errors import Error
+from recordmill_core.errors import Error, StoreError
 from recordmill_core.folder.tensors import FIRST_ID, MISSING_ID, UNKNOWN_ID
 from recordmill_core.options import Options, Text, base_folder
 from recordmill_core.values import as_text
@@ -44,6 +44,8 @@ class Lookup(Options):
         path = files.resolve(given["file"], base_folder(info))
         try:
             return {**given, "values": _read_pairs(path, str(given["key"]), str(given["value"]))}
+        except StoreError:
+            raise
         except Error as error:
             raise ValueError(str(error).removeprefix("source: ")) from None
 

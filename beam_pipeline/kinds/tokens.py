@@ -13,7 +13,7 @@ from beam_pipeline.kinds.base import MAIN, Fitted, Kind
 from beam_pipeline.kinds.measures import CountLimits, FieldStatistics, VocabularyRule
 from beam_pipeline.parsing import spelling
 from recordmill_core import files
-from recordmill_core.errors import Error
+from recordmill_core.errors import Error, StoreError
 from recordmill_core.folder.tensors import FIRST_ID, UNKNOWN_ID, Tensor
 from recordmill_core.options import Text, Texts, base_folder
 
@@ -29,6 +29,8 @@ def _read_lines(given: Any, info: pydantic.ValidationInfo) -> Any:
         return given
     try:
         text = files.read_text(files.resolve(given, base_folder(info)))
+    except StoreError:
+        raise
     except Error as error:
         raise ValueError(str(error)) from None
     return [line.decode().strip() for line in text.rstrip().encode().splitlines()]

@@ -39,8 +39,8 @@ def predict_to_files(
         raise Error(f"--out {out} must end in .parquet, .jsonl or .csv, or in / for shards; or pass --format.")
     scoring = Scoring(Model.open(model), top, with_origin=is_sharded)
     reading = Reading.of(model, card := scoring.model.card, steps=None)
+    layout = reading.layout(listing := reading.listing(data))
     with _scratch(path, is_sharded, overwrite) as scratch:
-        layout = reading.layout(listing := reading.listing(data))
         inputs = {files.real(file.path) for file in listing.files}
         if files.real(path) in inputs | {files.real(files.join(model, name)) for name in (card.FILE, *card.inventory)}:
             raise Error(f"--out {out} is among the job's own inputs. Choose another.")

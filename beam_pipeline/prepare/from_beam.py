@@ -128,7 +128,11 @@ class Prepare(beam.PTransform):
 
         writing, given = self._writing, rows.pipeline.options.get_all_options(drop_default=True)
         given["runner"] = type(rows.pipeline.runner).__name__
-        temp = choose_temp_folder(Flags.of(given), writing.staging)
+        flags, fields = Flags.of(given), writing.layout.spec.fields
+        flags.check_paths(
+            {"out": [writing.staging.out]} | {name: kind.reader.other_folders for name, kind in fields.items()}
+        )
+        temp = choose_temp_folder(flags, writing.staging)
         spilled = rows | "Spill" >> beam.ParDo(_Spill(writing.layout.reader.selection, writing.staging))
         planned = rows.pipeline | beam.Create([None]) | "Plan" >> beam.FlatMap(_tasks, beam.pvalue.AsList(spilled))
         return planned | beam.Reshuffle() | WriteDataFolder(Plan(writing, self._provenance, self._materialize, temp))

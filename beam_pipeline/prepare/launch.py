@@ -79,9 +79,14 @@ def prepare(
     flags.check_paths({"--out": [out], "--reuse-transform": [reused] if reused else []})
     loaded, code = _load(spec, reused)
     flags.check_paths({"source": loaded.source.patterns if data is None else paths_in(data)})
+    choose_sources = functools.partial(
+        sources_of, loaded, code, data, is_output=functools.partial(_is_output, out=files.real(out))
+    )
+    # Files are listed before the claim, so that a mistyped source does not stop a job that is writing to `out`.
+    chosen = choose_sources(None) if data is None or paths_in(data) else None
     with stage(out, Manifest, overwrite, ENTRIES) as staging, contextlib.ExitStack() as stack:
         temp = stack.enter_context(temp_folder(flags, staging))
-        loaded, listing = sources_of(loaded, code, data, staging, functools.partial(_is_output, out=files.real(out)))
+        loaded, listing = chosen or choose_sources(staging)
         sources = listing.files
         meter = progress.Meter("prepare", sum(file.size for file in sources), "counting tokens and saving the graph")
         stack.enter_context(progress.metered(staging.id, meter))

@@ -2,11 +2,10 @@
 
 import contextlib
 import os
-import tempfile
 from collections.abc import Iterator
 
 from beam_pipeline.runner.flags import Flags
-from recordmill_core import files, stores
+from recordmill_core import files, stores, temporary
 from recordmill_core.errors import Error, LeftRunning
 from recordmill_core.folder.scratch import Scratch
 
@@ -15,7 +14,7 @@ def choose_temp_folder(flags: Flags, scratch: Scratch) -> str:
     """Returns a folder that is this job's alone, and that all its workers share."""
     base = "" if flags.is_local else flags.temp_location
     if flags.is_local and not files.is_local(scratch.root):
-        base = tempfile.gettempdir()
+        base = temporary.folder()
     folder = files.join(base, f"recordmill-{scratch.id}") if base else scratch.temp("transform")
     if not files.is_local(folder) and (not folder.startswith("gs://") or os.environ.get(stores.EMULATOR)):
         raise Error(
@@ -29,8 +28,6 @@ def choose_temp_folder(flags: Flags, scratch: Scratch) -> str:
 def temp_folder(flags: Flags, scratch: Scratch) -> Iterator[str]:
     """Gives that folder, and clears it if the job fails. A job that succeeds clears it in its last step."""
     folder = choose_temp_folder(flags, scratch)
-    if flags.is_local and files.parent(folder) == tempfile.gettempdir():
-        os.mkdir(folder, 0o700)  # It will hold the user's tokens, in a place where others can look.
     try:
         yield folder
     except LeftRunning:

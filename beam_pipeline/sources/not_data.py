@@ -8,7 +8,7 @@ import re
 from collections.abc import Collection, Iterator
 
 from recordmill_core import files
-from recordmill_core.errors import Error, StoreError
+from recordmill_core.errors import Denied, Error, StoreError
 from recordmill_core.folder.manifest import CHECKPOINTS, LOGS, Manifest, ModelCard, Predictions, Results
 from recordmill_core.folder.scratch import PREFIX
 
@@ -71,7 +71,7 @@ def refuse_table_formats(root: str, data: Collection[str], everything: Collectio
     logs = [files.join(root, path) for path in everything if any(f"{name}/" in path for name in _LOG_FOLDERS)]
     for folder in _above(root):
         for log_folder in (files.join(folder, name) for name in _LOG_FOLDERS):
-            with contextlib.suppress(OSError):  # What lies above the source may not be the user's to read.
+            with contextlib.suppress(OSError, Denied):  # What lies above the source may not be the user's to read.
                 logs += [files.join(log_folder, name) for name in files.children(log_folder)]
     for noun, pattern in _TABLE_LOGS.items():
         for table in {found[1] for log in logs if (found := re.fullmatch(f"(.*)/{pattern}", log))}:

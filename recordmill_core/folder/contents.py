@@ -92,6 +92,11 @@ class Contents(Entry):
     def _is_shard(self, path: str) -> bool:
         return False
 
+    @property
+    def proves_its_files(self) -> bool:
+        """Whether another job's files could not pass for its own: each has a checksum, or a digest in its name."""
+        return True
+
     def _not_as_written(self, folder: str, path: str, fault: str) -> Error:
         return Error(f"{files.join(folder, path)} {fault}. Restore it, or make the {self.NOUN} again.")
 

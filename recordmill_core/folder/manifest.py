@@ -71,6 +71,10 @@ class Predictions(Contents):
     def _is_shard(self, path: str) -> bool:
         return True
 
+    @property
+    def proves_its_files(self) -> bool:
+        return False
+
 
 class Results(Contents):
     """Of the folder that `check` or `evaluate` writes."""

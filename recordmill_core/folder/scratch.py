@@ -53,7 +53,7 @@ class Scratch:
         """Stops a worker whose job has failed, was interrupted, or has given way to a later one."""
         if not files.is_file(self._claim):
             folder = files.parent(self.root)
-            if not files.is_folder(folder):
+            if files.is_local(folder) and not files.is_folder(folder):
                 raise Error(f"{folder} is gone, or is not on a disk that the job's workers share.")
             raise Error(self.failure() or f"another job has taken over {folder}.")
 
@@ -142,7 +142,7 @@ def _outage(error: BaseException) -> str:
     """Returns the message of a StoreError, also from the traceback that a runner gives in its place."""
     if isinstance(error, StoreError):
         return str(error).partition(" [while running ")[0]
-    found = re.search(r"\.StoreError: (.*?)(?: \[while running .*)?$", str(error), re.MULTILINE)
+    found = re.search(r"\.(?:StoreError|Denied): (.*?)(?: \[while running .*)?$", str(error), re.MULTILINE)
     return found[1] if found else ""
 
 

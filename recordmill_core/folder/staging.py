@@ -89,7 +89,10 @@ class Staging(Scratch):
         files.move(journal, files.join(self.out, UNFINISHED))
         if self._is_published():
             return
+        # A delete cannot be made to depend on the claim, so the claim is looked at just before.
+        self.check_now()
         files.delete(files.join(self.out, description.FILE))
+        self.check_now()
         threads.each(files.delete, [files.join(self.out, path) for path in owned - paths], self.out)
         _prune(self.out, owned - paths)
         threads.each(self._move_in, paths, self.out)
@@ -103,7 +106,7 @@ class Staging(Scratch):
 
     def _restore(self, description: Contents) -> bool:
         """Writes the description again if this attempt was held up, and deleted it in the place of the old one."""
-        if files.sizes(self.out, [description.FILE, UNFINISHED]):
+        if not description.proves_its_files or files.sizes(self.out, [description.FILE, UNFINISHED]):
             return False
         try:
             description.check_files(self.out, list(description.inventory))

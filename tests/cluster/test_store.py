@@ -123,13 +123,14 @@ def test_a_later_job_for_one_file_clears_what_a_dead_one_left(bucket):
     assert files.walk(bucket) == {}
 
 
-def test_a_fault_of_the_stores_keeps_the_claim_and_rejects_no_row(bucket, proxy):
+@pytest.mark.parametrize("status", ["400", "403"])
+def test_a_fault_of_the_stores_keeps_the_claim_and_rejects_no_row(bucket, proxy, status):
     from beam_pipeline.kinds.image import Image
 
     files.write(f"{bucket}/a.png", png("red"))
     files.write(f"{bucket}/a.csv", "id\na\n")
     with stage(f"{bucket}/out", Predictions, False, ()) as staging:
-        proxy.fail(["400"], "alt=media")  # One that Arrow does not retry.
+        proxy.fail([status], "alt=media")  # One that Arrow does not retry.
         with pytest.raises(StoreError, match=r"a\.csv cannot be reached"), staging.guard():
             ids_in(f"{bucket}/a.csv")
         with pytest.raises(StoreError, match=r"a\.png cannot be reached"), staging.guard():
@@ -160,7 +161,7 @@ def test_a_missing_bucket_or_right_is_named(bucket, proxy):
     with fails("Is there a bucket gs://absent?"):
         recordmill.prepare(SPEC, "gs://absent/out", pd.DataFrame({"x": [1]}))
     proxy.fail(["403"])
-    with pytest.raises(PermissionError, match=f"{bucket}/out"):
+    with fails(f"{bucket}/out", "with these credentials"):
         recordmill.prepare(SPEC, f"{bucket}/out", pd.DataFrame({"x": [1]}))
 
 

@@ -19,7 +19,7 @@ import recordmill
 from beam_pipeline.prepare import pipeline
 from recordmill_core import files
 from recordmill_core.errors import StoreError
-from recordmill_core.folder.manifest import Manifest, Predictions
+from recordmill_core.folder.manifest import Manifest, Predictions, Results
 from recordmill_core.folder.staging import stage
 
 SPEC = {"features": {"x": "number"}, **ALL_TRAIN}
@@ -138,7 +138,13 @@ def test_the_final_swap_survives_a_stop_at_every_step(tmp_path, is_retried):
 
 @pytest.mark.parametrize("nth", range(11))
 def test_an_attempt_to_publish_may_be_overtaken_by_its_twin_at_any_step(tmp_path, monkeypatch, nth):
-    publish(tmp_path, "ab")
+    def staged(staging, names, text):
+        for name in names:
+            files.write(staging.new(name), text)
+        return Results(read_rows=1, notes=[]).describing(staging.new(), staging.id)
+
+    with stage(str(tmp_path), Results, True, ()) as old:
+        old.publish(staged(old, "ab", "old"))
     calls = itertools.count()
 
     def held_up(function):
@@ -149,14 +155,12 @@ def test_an_attempt_to_publish_may_be_overtaken_by_its_twin_at_any_step(tmp_path
 
         return call
 
-    with stage(str(tmp_path), Predictions, True, ()) as staging:
-        for name in "bcd":
-            files.write(staging.new(name), "new")
-        description = Predictions(rows=3, unscored=0).describing(staging.new(), staging.id)
+    with stage(str(tmp_path), Results, True, ()) as staging:
+        description = staged(staging, "bcd", "new")
         for name in ("move", "delete"):
             monkeypatch.setattr(files, name, held_up(getattr(files, name)))
         staging.publish(description)
-    assert next(calls) > nth and Predictions.read(str(tmp_path)) == description
+    assert next(calls) > nth and Results.read(str(tmp_path)) == description
     assert {path.name: path.read_text() for path in tmp_path.glob("[!_]*")} == dict.fromkeys("bcd", "new")
 
 

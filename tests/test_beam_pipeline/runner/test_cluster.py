@@ -187,7 +187,7 @@ def test_tensorflow_is_not_sent_to_a_store_that_it_cannot_reach(place, emulator,
     monkeypatch.setenv("STORAGE_EMULATOR_HOST", emulator)
     flags = ["--runner=PortableRunner", "--environment_type=LOOPBACK", f"--temp_location={place}"]
     with fails("tf.Transform cannot keep its files", "--temp_location"):
-        recordmill.prepare({"source": "a.csv", "features": {"x": "number"}}, tmp_path, beam_args=flags)
+        recordmill.prepare({"features": {"x": "number"}}, tmp_path, [{"x": 1}], beam_args=flags)
 
 
 def test_a_misspelled_flag_is_refused(tmp_path):
