@@ -36,6 +36,10 @@ class KnownTokens:
         keys, _ = np.frombuffer(files.read(files.join(self._assets(), table.FILE)), "<i8").reshape(2, -1)
         return np.sort(keys)
 
+    def has(self, feature: str) -> bool:
+        """Tells whether a feature has a place in the table."""
+        return feature in self._slots
+
     def marks(self, feature: str, tokens: pa.Array) -> np.ndarray:
         """Marks the tokens that a feature's vocabulary has."""
         import_tensorflow()

@@ -46,23 +46,22 @@ class Baseline(Entry):
     @classmethod
     def of(cls, spec: Spec, splits: Mapping[str, SplitStatistics], rejected: float, known: KnownTokens) -> Self:
         train, others = splits["train"], SplitStatistics()
+        kinds = spec.inputs
         for split in splits.keys() - {"train"}:
             others.add(splits[split])
-        samples, held_out = (feature_samples(statistics, spec.features) for statistics in (train, others))
+        samples, held_out = (feature_samples(statistics, kinds) for statistics in (train, others))
         features = {}
         for name, sample in samples.items():
-            kind, is_known = spec.features[name], functools.partial(known.marks, name)
-            tokens = None
+            kind, is_known = kinds[name], functools.partial(known.marks, name)
+            tokens, is_private = None, spec.source_column(name) in spec.keep
             if (shares := token_shares(kind, sample)) is not None:
-                unknown = (
-                    _expected_unknown(kind, shares, held_out.get(name), is_known) if kind.vocabulary_rule else None
-                )
-                tokens = Tokens.of(shares, unknown, is_private=spec.source_column(name) in spec.keep)
+                unknown = _expected_unknown(kind, shares, held_out.get(name), is_known) if known.has(name) else None
+                tokens = Tokens.of(shares, unknown, is_private)
             traits = {trait: Spread.of(values) for trait, values in sample.traits.items() if trait != UNMATCHED}
             features[name] = FeatureBaseline(
                 missing=train.missing[name] / train.rows,
                 unmatched=sample.traits[UNMATCHED].mean() if len(sample.traits.get(UNMATCHED, ())) else None,
-                spread=None if (numbers := sample.numbers(kind)) is None else Spread.of(numbers),
+                spread=None if (numbers := sample.numbers(kind)) is None else Spread.of(numbers, is_private),
                 tokens=tokens,
                 traits={trait: spread for trait, spread in traits.items() if spread},
             )

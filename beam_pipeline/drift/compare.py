@@ -18,6 +18,7 @@ from beam_pipeline.drift.baseline import BASELINES, Baseline, FeatureBaseline, t
 from beam_pipeline.drift.finding import Change, Finding
 from beam_pipeline.drift.shares import Judge, Share
 from beam_pipeline.drift.tokens import token_changes
+from beam_pipeline.kinds import Kind
 from beam_pipeline.rows.rejects import Reasons, why
 from beam_pipeline.spec.spec import Spec
 from recordmill_core.folder.manifest import BASELINE, Description, Manifest, ModelCard
@@ -47,9 +48,13 @@ class Training:
         assert isinstance(description, Manifest)
         return cls(spec, [older.from_records(folder, description, spec, known)], known)
 
+    @functools.cached_property
+    def _kinds(self) -> dict[str, Kind]:
+        return self.spec.inputs
+
     def findings(self, new: SplitStatistics, unread: Reasons) -> list[Finding]:
         """Returns at most one for each column, worst first. A column must differ from every baseline."""
-        samples = feature_samples(new, self.spec.features)
+        samples = feature_samples(new, self._kinds)
         first, *others = (self._changes(baseline, new, samples, unread) for baseline in self.baselines)
         findings = [
             Finding(column, _explanation(changes))
@@ -61,19 +66,19 @@ class Training:
     def _changes(
         self, baseline: Baseline, new: SplitStatistics, samples: dict[str, FeatureSample], unread: Reasons
     ) -> dict[str | None, list[Change]]:
-        judge = Judge(_TESTS_PER_FEATURE * len(baseline.features))
+        judge = Judge(_TESTS_PER_FEATURE * max(1, len(baseline.features)))
         changes: dict[str | None, list[Change]] = collections.defaultdict(list)
         for column, change in _unreadable(baseline, new.rows, unread, judge):
             changes[column].append(change)
         for name, sample in samples.items():
-            old, found = baseline.features[name], changes[self.spec.source_column(name)]
+            old, found = baseline.features.get(name, FeatureBaseline()), changes[self.spec.source_column(name)]
             found += _unmatched(old, baseline, sample, judge)
             found += _missing(old, baseline, Share(new.missing[name] / new.rows, new.rows), judge)
             found += self._value_changes(name, old, sample, judge)
         return changes
 
     def _value_changes(self, name: str, old: FeatureBaseline, sample: FeatureSample, judge: Judge) -> Iterator[Change]:
-        kind = self.spec.features[name]
+        kind = self._kinds[name]
         if (values := sample.numbers(kind)) is not None and len(values):
             if old.spread:
                 is_time = sample.values is not None and pa.types.is_timestamp(sample.values.type)
@@ -101,7 +106,9 @@ def _unreadable(baseline: Baseline, good: int, unread: Reasons, judge: Judge) ->
     for column, reasons in by_column.items():
         after = Share(sum(count for count, _ in reasons) / rows, rows)
         if (rise := judge.change(after, before)) > 0 or not good:
-            predicate = f"cannot be read in {after} of the rows, against at most {before} in training"
+            predicate = (
+                f"cannot be read in {after} of the rows, against {'at most ' * (before.value > 0)}{before} in training"
+            )
             bars = [("(cannot be read)", before.value, after.value)]
             yield column, Change(max(rise, after.value), f"{predicate}; for example, {why(reasons[0][1])}", bars)
 

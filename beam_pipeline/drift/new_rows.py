@@ -35,7 +35,7 @@ class NewRows:
         with naming_spec_key(layout.spec):
             for rows in typed_blocks(task.blocks(layout.reader, self.log), layout, task.files, output_bytes):
                 columns = {name: column for name, column in rows.columns.items() if name in layout.spec.features}
-                observer = BlockObserver(columns, layout.spec.features, arrays.numpy(rows.block[ROW_HASH]))
+                observer = BlockObserver(columns | rows.crossed, layout.spec.inputs, arrays.numpy(rows.block[ROW_HASH]))
                 observer.add_to(self.good, np.flatnonzero(rows.good))
                 self.unread.count_all(rows)
                 self.filtered += int(rows.filtered.sum())

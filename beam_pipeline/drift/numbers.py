@@ -20,6 +20,12 @@ def _counts(points: np.ndarray, values: np.ndarray) -> np.ndarray:
     return np.bincount(cells, minlength=2 * len(points) + 1)
 
 
+def _rounded_down(values: np.ndarray) -> np.ndarray:
+    """Keeps three digits."""
+    steps = 10 ** (np.floor(np.log10(np.abs(values).clip(1e-300))) - 2)
+    return np.minimum(values, np.floor(values / steps) * steps)
+
+
 class Spread(Entry):
     """A sample's quantiles, with exact counts, so that a value that many rows share stands apart."""
 
@@ -29,7 +35,8 @@ class Spread(Entry):
     median: float
 
     @classmethod
-    def of(cls, values: np.ndarray) -> Self | None:
+    def of(cls, values: np.ndarray, is_private: bool = False) -> Self | None:
+        """Where the column `is_private`, the points are rounded, so that none is a row's own value."""
         if not len(values):
             return None
         ordered, (distinct, repeats) = np.sort(values), np.unique(values, return_counts=True)
@@ -37,7 +44,10 @@ class Spread(Entry):
         mass = np.sqrt(repeats).cumsum()
         evenly = distinct.take(np.searchsorted(mass, np.linspace(0, mass[-1], _POINTS)), mode="clip")
         points = distinct if len(distinct) <= _POINTS else np.union1d(evenly, distinct[repeats > len(values) / _POINTS])
-        return cls(points=points.tolist(), counts=_counts(points, values).tolist(), median=ordered[len(values) // 2])
+        median = ordered[len(values) // 2]
+        if is_private:
+            points, median = np.union1d(_rounded_down(points), -_rounded_down(-points[-1:])), _rounded_down(median)
+        return cls(points=points.tolist(), counts=_counts(points, values).tolist(), median=median)
 
     @property
     def shares(self) -> Share:
@@ -101,7 +111,8 @@ def _shifted(old: Spread, values: np.ndarray, judge: Judge, noun: str) -> Iterat
         return Share(below[end] - below[first], shares.rows)
 
     before, after = in_ranges(old.shares), in_ranges(old.shares_of(values))
-    sizes = np.abs(judge.change(after, before, len(old.counts)))
+    changes = judge.change(after, before, len(old.counts))
+    sizes = np.abs(changes)
     if not sizes.any():
         return
     median = float(np.sort(values)[len(values) // 2])
@@ -110,11 +121,11 @@ def _shifted(old: Spread, values: np.ndarray, judge: Judge, noun: str) -> Iterat
     if has_moved and figure(median) != figure(old.median):
         yield Change(sizes.max(), f"has a median {noun} of {figure(median)}, against {figure(old.median)} in training")
         return
-    # Of the ranges that say the most, the narrowest.
-    best = np.argmax(sizes - 1e-6 * (end - first))
+    # Where the rows went says more than where they left, if it is most of them. Of like ranges, the narrowest.
+    best = np.argmax((changes if 2 * changes.max() >= sizes.max() else sizes) - 1e-6 * (end - first))
     shares = [Share(side.value[best].clip(0, 1), side.rows) for side in (after, before)]
     where = old.named(first[best], end[best] - 1, figure)
-    yield Change(sizes[best], f"has its {noun} {where} in {shares[0]} of the rows, against {shares[1]} in training")
+    yield Change(sizes.max(), f"has its {noun} {where} in {shares[0]} of the rows, against {shares[1]} in training")
 
 
 def number_changes(old: Spread, values: np.ndarray, judge: Judge) -> list[Change]:

@@ -94,6 +94,8 @@ class Evaluation:
         model, new_rows = self.model, total.new_rows
         findings = new_rows.conclude(self.layout, model.folder, model.card)
         notes = [*notes_on(new_rows, "scored"), *self._label_notes(total)]
+        if not new_rows.good.rows:
+            raise Error(" ".join(["no row can be scored.", *notes]))
         if lacking := [label for label, scores in total.labels.items() if not scores.scorer.rows]:
             raise Error(" ".join([f"no row that can be scored has the label {lacking[0]!r}.", *notes]))
         own_split, own_metrics = list(model.card.read_json(model.folder, METRICS).items())[-1]
@@ -123,6 +125,8 @@ class Evaluation:
         for label, scores in total.labels.items():
             if lacking := total.new_rows.good.rows - scores.scorer.rows:
                 yield f"{lacking:,} rows have no {label!r} that can be read, so its metrics leave them out."
+            if scores.empty_sets:
+                yield f"{scores.empty_sets:,} rows have an empty set for {label!r}, which counts as having no class."
             if unseen := scores.scorer.unseen:
                 yield f"{label!r} has classes that the model lacks, which count as mistakes: {listed(sorted(unseen))}."
 

@@ -61,7 +61,7 @@ def notes_on(new_rows: NewRows, verb: str) -> list[str]:
     notes = [f"A step dropped {new_rows.filtered:,} rows."] if new_rows.filtered else []
     if unread := new_rows.unread.counts.total():
         reasons = [
-            f"{count:,} like {rejects.where(reject)}, {rejects.why(reject)}"
+            f"{count:,} such as {rejects.where(reject)}, {rejects.why(reject)}"
             for count, reject in new_rows.unread.commonest(_REASONS_SHOWN)
         ]
         notes.append(f"{unread:,} of {new_rows.log.rows:,} rows could not be {verb}: {'; '.join(reasons)}.")
@@ -87,5 +87,8 @@ class Checking:
 
     def conclude(self, total: NewRows) -> Conclusion:
         findings = total.conclude(self.layout, self.folder, self.description)
+        notes = notes_on(total, "read")
+        if not findings and not total.good.rows:
+            raise Error(" ".join(["no row is left to compare with training.", *notes]))
         result = [finding.as_dict() for finding in findings]
-        return Conclusion(result, notes_on(total, "read"), total.log.rows, {"findings": findings, "result": None})
+        return Conclusion(result, notes, total.log.rows, {"findings": findings, "result": None})

@@ -8,6 +8,7 @@ import numpy as np
 from beam_pipeline.analysis.sample import Sample
 from beam_pipeline.drift.new_rows import NewRows
 from beam_pipeline.evaluate.slices import Slices, groups
+from recordmill_core import arrays
 from recordmill_core.folder.tensors import Target
 from recordmill_core.metrics.details import Describe, Details
 from recordmill_core.metrics.intervals import GROUPS
@@ -20,11 +21,15 @@ class LabelScores:
 
     def __init__(self, target: Target) -> None:
         self.scorer, self.details = scorer_for(target), Details(target)
+        self.empty_sets = 0
         self.sums_by_group = np.zeros((GROUPS, 1))  # Adding the first rows gives it its width.
 
     def add_rows(self, outcomes: Outcomes, group_of_row: np.ndarray, describe: Describe) -> None:
         self.scorer.add(outcomes)
         self.details.add(outcomes, describe)
+        if self.scorer.target.task == "set":
+            unseen = 0 if outcomes.unseen is None else arrays.unnest(outcomes.unseen)[1]
+            self.empty_sets += int(np.count_nonzero(outcomes.truth.sum(1) + unseen == 0))
         sums = np.zeros((GROUPS, len(self.scorer.sums)))
         for group, members in groups(group_of_row):
             sums[group] = self.scorer.sums_of(outcomes.take(members))
@@ -33,6 +38,7 @@ class LabelScores:
     def merge(self, other: "LabelScores") -> None:
         self.scorer.merge(other.scorer)
         self.details.merge(other.details)
+        self.empty_sets += other.empty_sets
         self.sums_by_group = self.sums_by_group + other.sums_by_group
 
 

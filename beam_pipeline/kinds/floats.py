@@ -71,7 +71,7 @@ class Floats(Kind):
     def traits(self, values: pa.Array) -> Mapping[str, np.ndarray]:
         items, lengths = arrays.unnest(values)
         floats, is_present = arrays.numpy(items), lengths > 0
-        traits = {name: np.full(len(values), np.nan) for name in ("length", "level", "magnitude")}
+        traits = {name: np.full(len(values), np.nan) for name in ("length", "magnitude", "level")}
         if is_present.any():
             starts, counts = arrays.offsets_of(lengths)[:-1][is_present], lengths[is_present]
             traits["length"][is_present] = counts // (self.size or 1) if self.storage.is_list else counts

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Literal, NamedTuple, Self, TypeVar
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from pydantic import Field
 from pydantic.json_schema import SkipJsonSchema
 
@@ -180,7 +181,7 @@ class Image(Kind):
 
     def traits(self, values: pa.Array) -> Mapping[str, np.ndarray]:
         widths, heights = np.array(list(map(_dimensions, values.to_pylist()))).reshape(-1, 2).T
-        return {"width": widths, "height": heights}
+        return {"width": widths, "height": heights, "size in bytes": arrays.numpy(pc.binary_length(values))}
 
     def fit(self, statistics: FieldStatistics) -> Fitted:
         return Fitted(tensors={MAIN: Tensor(role="image", shape=self.shape), MISSING: MISSING_FLAG})

@@ -52,7 +52,7 @@ def by_format(text: pa.Array, format: str, timezone: str) -> pa.Array:
     texts = arrays.numpy(text)
     texts[(texts == "now") | (texts == "today")] = None  # pandas would read these from the clock.
     parsed = pd.to_datetime(texts, format=format, errors="coerce", utc=True, cache=False)
-    instants = pa.array(parsed.values, from_pandas=True).cast(INSTANT, safe=False)
+    instants = pa.array(parsed.to_numpy("datetime64[us]"), from_pandas=True).cast(INSTANT, safe=False)
     if timezone == "UTC" or "%z" in format.lower():
         return instants
     local = localized(instants.cast(pa.timestamp("us")), timezone)

@@ -116,7 +116,9 @@ class _TaskWriter:
 
     def _write(self, rows: TypedRows) -> None:
         members_by_split, examples, fields = self._members_by_split(rows), records.examples(rows.stored), rows.fields
-        observer = BlockObserver(rows.columns, self.kinds, arrays.numpy(rows.block[ROW_HASH]))
+        observer = BlockObserver(
+            rows.crossed | rows.columns, self.spec.crossed | self.kinds, arrays.numpy(rows.block[ROW_HASH])
+        )
         for split, members in members_by_split.items():
             if split not in self.shard_writers:
                 stem = files.join("records", _split_folder(split), f"part-{self.task.name}")

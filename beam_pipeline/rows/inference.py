@@ -88,7 +88,8 @@ def infer_layout(
     if not spec.steps:
         return layout
     layout = layout if to_predict else _with_step_inputs(layout, blocks)
-    derived = _derived_samples(layout, blocks, {file.index: file for file in sources})
+    by_index = {file.index: file for file in sources}
+    derived = _replayed_samples(layout, blocks, by_index) if to_predict else _derived_samples(layout, blocks, by_index)
     if not to_predict:
         layout = _with_options(layout, {name: join_samples(derived.get(name, [])) for name in unfound}, hints)
     # A column that the steps did not make may yet be in files that declare no columns; if not, the job will say so.
@@ -137,6 +138,21 @@ def _with_step_inputs(layout: Layout, blocks: Sequence[pa.Table]) -> Layout:
             if field.name not in named and (found := cell_type(field.type)):
                 step_inputs.setdefault(field.name, found)
     return dataclasses.replace(layout, spec=layout.spec.model_copy(update={"step_inputs": step_inputs}))
+
+
+def _replayed_samples(layout: Layout, blocks: Sequence[pa.Table], sources: Files) -> dict[str, list[pa.Array]]:
+    """A column that the rows lack may be one that the steps add or, if they then fail, one that they read."""
+    with contextlib.suppress(Error):
+        return _derived_samples(layout, blocks, sources)
+    try:
+        return _derived_samples(dataclasses.replace(layout, derived=layout.derived - layout.optional), blocks, sources)
+    except Error as error:
+        for name in sorted(layout.derived - layout.optional):
+            if repr(name) in str(error).rpartition("\n")[2]:
+                raise Error(
+                    f"{layout.spec.place_of_column(name)}: the data has no column {name!r}, so {error}"
+                ) from None
+        raise
 
 
 def _derived_samples(layout: Layout, blocks: Sequence[pa.Table], sources: Files) -> dict[str, list[pa.Array]]:

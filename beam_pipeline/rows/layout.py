@@ -65,10 +65,7 @@ class Layout:
             for name, kind in spec.fields.items()
             if (source := spec.source_column(name)) is not None and (self.reads_labels or name in spec.features)
         ]
-        crossed = [name for kind in spec.features.values() for name in kind.ingredients if name not in spec.features]
-        requests += [
-            ColumnRequest(name, "crossed", Category(verbatim=spec.verbatim)) for name in dict.fromkeys(crossed)
-        ]
+        requests += [ColumnRequest(name, "crossed", kind) for name, kind in spec.crossed.items()]
         requests += [ColumnRequest(name, "kept", Category(verbatim=True)) for name in dict.fromkeys(spec.keep)]
         return [*requests, self.split_request] if self.split_request else requests
 

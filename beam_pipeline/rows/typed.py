@@ -145,6 +145,13 @@ class TypedRows:
         return {request.field: self._typed[request] for request in self._layout.requests if request.field is not None}
 
     @property
+    def crossed(self) -> dict[str, TypedColumn]:
+        """Each source column that a cross is made from."""
+        return {
+            request.source: self._typed[request] for request in self._layout.requests if request.purpose == "crossed"
+        }
+
+    @property
     def fields(self) -> dict[str, pa.Array]:
         """The typed values of each feature and label."""
         return {name: column.values for name, column in self.columns.items()}

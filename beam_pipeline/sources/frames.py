@@ -44,9 +44,13 @@ def from_objects(values: Sequence[Any], depth: int = 0) -> pa.Array:
     elif depth < _DEEPEST and (len(types) < 2 or types == {int, float}):
         try:
             return arrays.whole(pa.array(values, from_pandas=True))
-        except (pa.ArrowException, OverflowError):
+        except (pa.ArrowException, OverflowError, UnicodeEncodeError):
             pass
-    return pa.array([None if _is_null(value) else as_text(value) for value in values], pa.string())
+    texts = [None if _is_null(value) else as_text(value) for value in values]
+    try:
+        return pa.array(texts, pa.string())
+    except UnicodeEncodeError:  # Half of a surrogate pair. As bytes, it faults its own row alone.
+        return pa.array([text and text.encode(errors="surrogatepass") for text in texts], pa.binary())
 
 
 def _as_map(dicts: Sequence[Any], depth: int) -> pa.Array:

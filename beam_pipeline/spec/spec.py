@@ -8,7 +8,7 @@ import pydantic
 from pydantic import Field, PrivateAttr
 from pydantic.json_schema import SkipJsonSchema
 
-from beam_pipeline.kinds import Feature, Kind, Label
+from beam_pipeline.kinds import Category, Feature, Kind, Label
 from beam_pipeline.sources.options import SourceOptions, SourceSection
 from beam_pipeline.spec.splits import Split, SplitSection
 from beam_pipeline.spec.yaml_file import read_yaml
@@ -105,6 +105,17 @@ class Spec(Options):
         return {**self.features, **self.labels}
 
     @property
+    def crossed(self) -> dict[str, Kind]:
+        """The source columns that crosses are made from, each with the kind that reads it."""
+        names = [name for kind in self.features.values() for name in kind.ingredients if name not in self.features]
+        return dict.fromkeys(names, Category(verbatim=self.verbatim))
+
+    @property
+    def inputs(self) -> dict[str, Kind]:
+        """All that a model's answer depends on: the features, and the crossed columns."""
+        return self.features | self.crossed
+
+    @property
     def splitter(self) -> Split:
         """The `split` section, or the default one."""
         return self.split or Split()
@@ -115,8 +126,9 @@ class Spec(Options):
         return [*self.steps, *([self.transform] if self.transform else []), *self.train.functions]
 
     def source_column(self, name: str) -> str | None:
-        """Returns the column that a feature or label is read from; None for one that is made of others."""
-        return _source_column(name, self.labels[name] if name in self.labels else self.features[name])
+        """Returns the column that a field or an input is read from; None for one that is made of others."""
+        kind = self.labels.get(name) or self.features.get(name)
+        return name if kind is None else _source_column(name, kind)
 
     def place(self, name: str) -> str:
         """Says where a feature or label stands in the spec, to begin an error."""

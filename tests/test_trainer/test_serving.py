@@ -98,7 +98,7 @@ def test_both_signatures_keras_and_predict_agree(model, prepared, table):
     paths = [str(prepared / path) for path in manifest_of(prepared)["splits"]["train"]["files"]]
     examples = next(iter(tf.data.TFRecordDataset(paths).batch(1000)))
     for served in (signatures["serving_default"](**raw_inputs(rows)), signatures["serve_examples"](examples=examples)):
-        assert served.keys() == set(predicted) - {"error"}
+        assert served.keys() == {*predicted, "zone_scores"} - {"error"}
         for name in ("price", "zone_score", "is_big_score", "marks_score"):
             np.testing.assert_allclose(served[name], np.stack(predicted[name]), rtol=1e-5, atol=1e-5)
         assert [[mark.decode() for mark in row if mark] for row in served["marks"].numpy()] == list(

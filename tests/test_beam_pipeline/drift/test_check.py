@@ -17,7 +17,7 @@ from beam_pipeline.drift.shares import Judge, Share
 from recordmill_core.folder.manifest import Manifest, ModelCard
 
 SPEC = {
-    "keep": ["owner"],
+    "keep": ["owner", "area"],
     "features": {
         "area": "number",
         "pool": "number",
@@ -27,6 +27,7 @@ SPEC = {
         "owner": "category",
         "zone": {"kind": "category", "column": "code", "lookup": {"values": {"a": "north", "b": "south"}}},
         "is_new": "boolean",
+        "pair": {"kind": "cross", "of": ["plan", "agent"]},
         "note": {"kind": "text", "ngrams": 1},
         "tags": "set",
         "point": "vector",
@@ -48,6 +49,7 @@ def houses(count, seed):
             "plan": rng.choice(["open plan", "closed", "loft"], count, p=[0.6, 0.3, 0.1]),
             "street": [f"street {number}" for number in rng.zipf(1.3, count)],
             "owner": rng.choice(["Secret Holdings", "Private Trust"], count),
+            "agent": np.resize(["ann", "bo"], count),
             "code": rng.choice(["a", "b"], count),
             "is_new": rng.random(count) < 0.3,
             "note": [" ".join(rng.choice(["big", "old", "roof", "view"], rng.integers(2, 9))) for _ in range(count)],
@@ -95,6 +97,7 @@ BREAKS = [
     ("street", lambda cells: cells + " st", "100% unknown tokens"),
     ("owner", lambda cells: "Private Trust", "100% of its tokens, against at most 5"),
     ("code", lambda cells: some(cells, "A"), "33% of its keys missing from its lookup, against 0%"),
+    ("agent", lambda cells: cells.str.upper(), "of its tokens, against"),
     ("is_new", lambda cells: False, "has 'false' as 100%"),
     ("note", lambda cells: cells + " " + cells, "has a median length of"),
     ("note", lambda cells: cells.str.replace("roof", "dach"), "unknown tokens, such as 'dach'"),
@@ -158,6 +161,19 @@ def test_other_jobs_say_it_unasked(folders, new, tmp_path):
 
 def test_a_model_folder_holds_no_kept_value(folders):
     assert not [path for path in (folders / "model").rglob("*") if path.is_file() and b"Secret" in path.read_bytes()]
+    (baseline,) = json.loads((folders / "model" / "baseline.json").read_text())
+    assert all(point % 10 == 0 for point in baseline["features"]["area"]["spread"]["points"] if point > 1000)
+
+
+def test_steps_get_nulls_for_an_absent_label_and_no_rows_are_no_pass(tmp_path):
+    spec = {"features": {"x": "number"}, "labels": {"y": "number"}}
+    rows, steps = pd.DataFrame({"x": range(50), "y": range(50)}), [lambda frame: frame[(frame.x >= 0) & ~(frame.y < 0)]]
+    recordmill.prepare(spec | {"steps": steps}, tmp_path, rows)
+    assert recordmill.check(tmp_path, rows[["x"]], steps=steps) == []
+    with fails("no row is left", "A step dropped 50 rows"):
+        recordmill.check(tmp_path, rows.assign(x=-1), steps=steps)
+    with fails("features.x", "no column 'x'"):
+        recordmill.check(tmp_path, rows[["y"]], steps=steps)
 
 
 def test_a_lacking_column_is_refused_by_name(folders, new):

@@ -50,6 +50,7 @@ def test_cells_are_read_as_a_files_are_though_the_folder_has_gone(written, tmp_p
     one_by_one = pd.concat([predictor.predict([row]) for row in rows], ignore_index=True)
     for found in (one_by_one, predictor.predict(rows), predictor.predict(pd.DataFrame(rows))):
         pd.testing.assert_frame_equal(found, wanted, atol=1e-6)
+    assert predictor.predict([ROW | {"abroad": "\ud83d"}, ROW]).error.isna().tolist() == [False, True]
     assert list(predictor.predict([])) == list(wanted)
     with fails("no column 'amount'"):
         predictor.predict([{key: value for key, value in ROW.items() if key != "amount"}])
