@@ -1,6 +1,6 @@
 """Requests, bytes and time on Cloud Storage's emulator. Run it as `make test-cluster` does, with loopback alone.
 
-It fails if a count misses its target. Times and memory are only shown.
+It fails if a count or the memory misses its target. Times are only shown.
 """
 
 import io
@@ -90,7 +90,7 @@ def count_requests(emulator: services.Emulator, proxy, small: str, large: str) -
         split, count = sum(map(manifest.inventory.get, manifest.splits["train"].files)), len(emulator.requests()) - seen
         share = (proxy.counts()["downloaded"] - downloaded) / split
         check(f"an epoch's downloads, in {count:,} requests, against its split of {split / 1e6:,.0f} MB", share, 1.2)
-        row("GiB that the process grows by in that epoch", f"{buffers:.2f}", 1)
+        check("GiB that the process grows by in that epoch", buffers, 1)
 
 
 def time_with_delay(proxy, cases: dict[str, str], large: str) -> None:

@@ -154,7 +154,7 @@ def test_a_store_that_does_not_answer_ends_the_command(tmp_path, monkeypatch):
         monkeypatch.setenv("STORAGE_EMULATOR_HOST", f"127.0.0.1:{closed.getsockname()[1]}")
         result = cli("prepare", tmp_path / "spec.yaml", "--out", "gs://bucket/out")
     assert result.returncode == 1
-    assert result.stderr.startswith("error: gs://bucket/out cannot be reached") and result.stderr.count("\n") == 1
+    assert result.stderr.startswith("error: gs://bucket/a.csv cannot be reached") and result.stderr.count("\n") == 1
 
 
 def test_a_missing_bucket_or_right_is_named(bucket, proxy):
