@@ -217,7 +217,7 @@ class _ImageReader(ColumnReader[Image]):
             return 0
         return np.array(_for_each(_size, self.kind.paths(values, Faults()), self._folders_to_try(folders)), np.int64)
 
-    def read(self, raw: pa.Array, folders: Iterable[str] = ()) -> TypedColumn:
+    def _read_alike(self, raw: pa.Array, folders: Iterable[str]) -> TypedColumn:
         images = self.kind.read_from(raw, self._folders_to_try(folders), faults := Faults())
         return TypedColumn(images, images, faults)
 

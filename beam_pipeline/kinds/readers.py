@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Hashable, Iterable, Sequence
 from typing import TYPE_CHECKING, Generic, NamedTuple, TypeVar
 
@@ -10,6 +11,7 @@ import pyarrow as pa
 
 from beam_pipeline.kinds.lookup import Lookup
 from beam_pipeline.parsing.faults import Faults
+from beam_pipeline.sources import mixed
 from recordmill_core import arrays
 from recordmill_core.storage import TEXT, Storage
 
@@ -59,6 +61,14 @@ class ColumnReader(Generic[AnyKind]):
 
     def read(self, raw: pa.Array, folders: Iterable[str] = ()) -> TypedColumn:
         """Types a block's cells."""
+        if not mixed.is_mixed(raw.type):
+            return self._read_alike(raw, folders)
+        parts = mixed.parts(raw)
+        values, stored, faults = zip(*map(self._read_alike, parts, itertools.tee(folders, len(parts))), strict=True)
+        return TypedColumn(mixed.merged(raw, values), mixed.merged(raw, stored), Faults(itertools.chain(*faults)))
+
+    def _read_alike(self, raw: pa.Array, folders: Iterable[str]) -> TypedColumn:
+        """Types cells of one shape."""
         faults = Faults()
         values = self.kind.read(raw, faults)
         return TypedColumn(values, values, faults)
@@ -85,7 +95,7 @@ class LookupReader(ColumnReader[AnyKind]):
     def added_bytes(self, raw: pa.Array, folders: Iterable[str]) -> np.ndarray | int:
         return self.lookup.longest_value
 
-    def read(self, raw: pa.Array, folders: Iterable[str] = ()) -> TypedColumn:
+    def _read_alike(self, raw: pa.Array, folders: Iterable[str]) -> TypedColumn:
         faults = Faults()
         keys = self.kind.tokens(raw, faults)
         return TypedColumn(self.look_up(keys, faults), keys, faults)

@@ -96,8 +96,8 @@ class TokenLists(Kind):
 class _SingleKeyReader(LookupReader[TokenLists]):
     """For a column of single keys whose sets are in the lookup, as a film's genres are."""
 
-    def read(self, raw: pa.Array, folders: Iterable[str] = ()) -> TypedColumn:
-        column = super().read(raw)
+    def _read_alike(self, raw: pa.Array, folders: Iterable[str]) -> TypedColumn:
+        column = super()._read_alike(raw, folders)
         if not self.kind.is_stated("single_key"):
             reason = "it seems to hold several keys; set `single_key`"
             column.faults.add(self._unknown_lists(column.stored), reason, contradicts_sample=True)
@@ -137,7 +137,7 @@ class _EachItemReader(LookupReader[TokenLists]):
             texts.append(sample)
         return kind.infer_options(pa.concat_arrays(texts), hints)
 
-    def read(self, raw: pa.Array, folders: Iterable[str] = ()) -> TypedColumn:
+    def _read_alike(self, raw: pa.Array, folders: Iterable[str]) -> TypedColumn:
         faults, key_faults = Faults(), Faults()
         key_lists = self.kind.token_lists(raw, faults)
         keys, keys_per_row = arrays.unnest(key_lists)

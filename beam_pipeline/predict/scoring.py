@@ -32,8 +32,8 @@ class Scoring:
         if self.top is None:
             return
         targets = self.model.card.targets
-        if self.top < 1:
-            raise Error(f"top must be at least 1, not {self.top}.")
+        if not isinstance(self.top, int | np.integer) or self.top < 1:
+            raise Error(f"top must be a whole number, at least 1, not {self.top!r}.")
         if not (ranked := [name for name, target in targets.items() if target.task in ("category", "set")]):
             raise Error(f"top needs a label that is a category or a set, and {self.model.folder} has none.")
         for name in ranked:

@@ -12,6 +12,7 @@ from beam_pipeline.kinds.base import Hints
 from beam_pipeline.rows.layout import ColumnRequest, Layout
 from beam_pipeline.rows.step_checks import cell_type, check_rows_stand_alone
 from beam_pipeline.rows.typed import Files, TypedRows, cut_to_size
+from beam_pipeline.sources import mixed
 from beam_pipeline.sources.base import ORIGIN, File, Part
 from beam_pipeline.sources.columns import NoColumn
 from beam_pipeline.sources.reader import Reader, ReadLog
@@ -39,12 +40,13 @@ def read_sample(reader: Reader, sources: Sequence[File], log: ReadLog) -> list[p
 
 
 def join_samples(columns: Sequence[pa.Array | pa.ChunkedArray]) -> pa.Array:
-    """Joins a column's samples. Where files give it different types, the commonest speaks for it."""
+    """Joins a column's samples. Where files, or its cells, give it different types, the commonest speaks for it."""
     by_type = collections.defaultdict(list)
-    for cells in columns:
+    for cells in (part for column in columns for part in mixed.parts(arrays.whole(column))):
         if cells.null_count < len(cells):
-            by_type[cells.type].append(arrays.whole(cells))
-    return pa.concat_arrays(max(by_type.values(), key=len)) if by_type else pa.nulls(0)
+            by_type[cells.type].append(cells)
+    samples = [pa.concat_arrays(pieces) for pieces in by_type.values()]
+    return max(samples, key=lambda sample: len(sample) - sample.null_count, default=pa.nulls(0))
 
 
 @contextlib.contextmanager

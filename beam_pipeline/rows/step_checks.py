@@ -11,6 +11,7 @@ from beam_pipeline.kinds import Datetime, Number
 from beam_pipeline.kinds.boolean import Boolean
 from beam_pipeline.parsing import cells
 from beam_pipeline.parsing.faults import Faults
+from beam_pipeline.sources import mixed
 from recordmill_core import arrays
 from recordmill_core.errors import Error
 
@@ -71,7 +72,7 @@ def check_rows_stand_alone(derive: Callable[[pa.Table], Mapping[str, pa.Array]],
 def _differ(one: pa.Array, other: pa.Array) -> bool:
     """Compares the rows that have a value both times, since a step may drop rows by their neighbours."""
     both = ~arrays.nulls(one) & ~arrays.nulls(other)
-    one, other = one.filter(both), other.filter(both)
+    one, other = mixed.shown(one.filter(both)), mixed.shown(other.filter(both))
     while arrays.is_list(one.type) and arrays.is_list(other.type):
         one, other = one.flatten(), other.flatten()
     if len(one) != len(other):

@@ -16,7 +16,7 @@ from beam_pipeline.parsing.faults import Fault, Faults
 from beam_pipeline.rows import step_pool
 from beam_pipeline.rows.layout import ColumnRequest, Layout
 from beam_pipeline.rows.step_checks import as_in_training
-from beam_pipeline.sources import sizes
+from beam_pipeline.sources import mixed, sizes
 from beam_pipeline.sources.base import FAULT, FILE, ORIGIN, File
 from beam_pipeline.sources.frames import from_series
 from recordmill_core import arrays
@@ -42,7 +42,8 @@ def cut_to_size(block: pa.Table, layout: Layout, files: Files, output_bytes: int
     added: np.ndarray | int = output_bytes
     for request in layout.requests:
         if request.source not in layout.derived:
-            added = added + request.kind.reader.added_bytes(arrays.whole(block[request.source]), _folders(block, files))
+            for part in mixed.parts(arrays.whole(block[request.source])):
+                added = added + request.kind.reader.added_bytes(part, _folders(block, files))
     return (block[rows] for rows in sizes.cuts(np.broadcast_to(added, len(block)), _TYPED_BYTES))
 
 
@@ -56,7 +57,10 @@ class TypedRows:
 
     def __init__(self, block: pa.Table, layout: Layout, files: Files) -> None:
         self.block, self.files, self._layout = block, files, layout
-        self.cells = dict(zip(block.schema.names, map(arrays.whole, block.columns), strict=True))
+        self._given: dict[str, pa.Array] = {}
+        self.cells: dict[str, pa.Array] = {}
+        """Each column before it is typed. One whose cells differ in shape is text here."""
+        self._take(dict(zip(block.schema.names, map(arrays.whole, block.columns), strict=True)))
         self.good = arrays.nulls(self.cells[FAULT]).copy()
         """Marks the rows that are neither rejected nor filtered."""
         self.filtered = np.zeros(len(block), bool)
@@ -70,14 +74,18 @@ class TypedRows:
         """Runs the steps, and then the checks that a step might have spared a row."""
         layout = self._layout
         if layout.spec.steps:
-            self.cells |= self.derived_columns(layout.derived, self.run_steps())
+            self._take(self.derived_columns(layout.derived, self.run_steps()))
             self._read(request for request in layout.requests if request.source in layout.derived)
         self._reject(after_steps=True)
         return self
 
+    def _take(self, columns: Mapping[str, pa.Array]) -> None:
+        self._given.update(columns)
+        self.cells |= {name: mixed.shown(cells) for name, cells in columns.items()}
+
     def _read(self, requests: Iterable[ColumnRequest]) -> None:
         for request in requests:
-            column = request.kind.reader.read(self.cells[request.source], _folders(self.block, self.files))
+            column = request.kind.reader.read(self._given[request.source], _folders(self.block, self.files))
             if request.purpose in ("label", "split"):
                 reason = (
                     "the label is missing" if request.purpose == "label" else "it decides the split, but is missing"

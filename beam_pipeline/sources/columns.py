@@ -9,6 +9,7 @@ from dataclasses import dataclass
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from beam_pipeline.sources import mixed
 from recordmill_core import arrays, limits
 from recordmill_core.errors import Error, listed, suggest
 
@@ -90,6 +91,9 @@ def descend(cells: pa.Array, steps: Sequence[str]) -> pa.Array | None:
     """Returns a nested field, through any lists on the way, or None where there is no such field."""
     if not steps:
         return cells
+    if mixed.is_mixed(cells.type):
+        inner = [found for part in mixed.parts(cells) if (found := descend(part, steps)) is not None]
+        return mixed.of(inner) if inner else None
     if pa.types.is_map(cells.type) and arrays.is_text(cells.type.key_type):
         return descend(pc.map_lookup(cells, pa.scalar(steps[0], cells.type.key_type), "first"), steps[1:])
     if arrays.is_list(cells.type):
@@ -109,6 +113,8 @@ def leaves(name: str, kind: pa.DataType) -> list[str]:
     """Returns the dotted names of the fields inside a column, or its own name where it has none."""
     if arrays.is_list(kind):
         return leaves(name, kind.value_type)
+    if mixed.is_mixed(kind):
+        return list(dict.fromkeys(leaf for part in kind for leaf in leaves(name, part.type)))
     if pa.types.is_struct(kind):
         return [leaf for inner in kind for leaf in leaves(f"{name}.{inner.name}", inner.type)]
     return [name]

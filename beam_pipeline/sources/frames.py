@@ -1,5 +1,6 @@
-"""In-memory tables: pandas and Python objects to Arrow and back, and the file that carries a frame to the workers."""
+"""In-memory tables: frames and lists of dicts to Arrow and back, and the file that carries a frame to the workers."""
 
+import functools
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -10,70 +11,14 @@ import pyarrow.parquet
 
 from beam_pipeline.sources.base import File
 from beam_pipeline.sources.columns import ColumnSelection
+from beam_pipeline.sources.objects import from_objects
 from recordmill_core import arrays, files
 from recordmill_core.errors import Error
-from recordmill_core.values import Listlike, as_text
 
 _TITLE = "the data"
 _GROUP_BYTES = 8 << 20
-_DEEPEST, _MOST_FIELDS = 32, 100
 _PLAIN, _TEXT = (pa.bool_(), pa.float32(), pa.float64()), pd.StringDtype(na_value=np.nan)
 _NULLABLE = {pa.bool_(): pd.BooleanDtype(), pa.int64(): pd.Int64Dtype(), pa.uint64(): pd.UInt64Dtype()}
-
-
-def _is_null(value: object) -> bool:
-    return value is None or value is pd.NA or value is pd.NaT or (isinstance(value, float) and value != value)
-
-
-def from_objects(values: Sequence[Any], depth: int = 0) -> pa.Array:
-    """Converts Python values exactly. Where their types disagree, they become text, as they would in a CSV file."""
-    present = [value for value in values if not _is_null(value)]
-    types = set(map(type, present))
-    if types and depth < _DEEPEST and all(issubclass(kind, dict) for kind in types):
-        keys = list(dict.fromkeys(key for value in present for key in value))
-        if len(keys) > _MOST_FIELDS and sum(map(len, present)) < len(keys) * len(present) / 2:
-            return _as_map(values, depth)
-        fields = [
-            from_objects([None if _is_null(value) else value.get(key) for value in values], depth + 1) for key in keys
-        ]
-        if keys:
-            return pa.StructArray.from_arrays(fields, list(map(str, keys)), mask=pa.array(map(_is_null, values)))
-    elif types and depth < _DEEPEST and all(issubclass(kind, Listlike) for kind in types):
-        lengths = np.array([0 if _is_null(value) else len(value) for value in values])
-        return arrays.nest(_items(present, types, depth), lengths, np.array(list(map(_is_null, values))))
-    elif depth < _DEEPEST and (len(types) < 2 or types == {int, float}):
-        try:
-            return arrays.whole(pa.array(values, from_pandas=True))
-        except (pa.ArrowException, OverflowError, UnicodeEncodeError):
-            pass
-    texts = [None if _is_null(value) else as_text(value) for value in values]
-    try:
-        return pa.array(texts, pa.string())
-    except UnicodeEncodeError:  # Half of a surrogate pair. As bytes, it faults its own row alone.
-        return pa.array([text and text.encode(errors="surrogatepass") for text in texts], pa.binary())
-
-
-def _as_map(dicts: Sequence[Any], depth: int) -> pa.Array:
-    """Converts dicts whose keys are data, such as user ids. A field for each key would take the square of the room."""
-    is_null = np.array(list(map(_is_null, dicts)))
-    present = [pairs for pairs, null in zip(dicts, is_null, strict=True) if not null]
-    lengths = np.zeros(len(dicts), int)
-    lengths[~is_null] = list(map(len, present))
-    keys = pa.array([str(key) for pairs in present for key in pairs], pa.string())
-    items = from_objects([item for pairs in present for item in pairs.values()], depth + 1)
-    return pa.MapArray.from_arrays(arrays.offsets_of(lengths).astype(np.int32), keys, items, mask=pa.array(is_null))
-
-
-def _items(lists: Sequence[Any], types: set[type], depth: int) -> pa.Array:
-    are_alike = types == {np.ndarray} and len({(value.dtype, value.shape[1:]) for value in lists}) == 1
-    if are_alike and lists[0].dtype.kind in "biuf":
-        joined = np.concatenate(lists)
-        items = pa.array(joined.ravel())
-        for size in reversed(joined.shape[1:]):
-            items = pa.FixedSizeListArray.from_arrays(items, size)
-        return items
-    ordered = (sorted(value, key=str) if isinstance(value, set | frozenset) else value for value in lists)
-    return from_objects([item for value in ordered for item in value], depth + 1)
 
 
 def from_series(series: pd.Series) -> pa.Array:
@@ -124,19 +69,38 @@ def to_table(data: object, selection: ColumnSelection) -> pa.Table:
         table = pa.table(data)
         names, count = table.column_names, len(table)
         columns = {name: table[name] for name in selection.to_read(names, _TITLE)}
-    elif isinstance(data, list | tuple) and all(isinstance(row, Mapping) for row in data):
-        keys, count = {str(key): key for row in data for key in row}, len(data)
-        names = list(keys)
-        columns = {
-            name: from_objects([row.get(keys[name]) for row in data]) for name in selection.to_read(names, _TITLE)
-        }
+    elif isinstance(data, list | tuple):
+        names, columns, count = _keys_of(data), _columns_of(data, selection), len(data)
     else:
         expected = "a path, a DataFrame, a list of dicts or a table that exports Arrow"
         raise Error(f"data must be {expected}, not {type(data).__name__}.")
     if not names:
         raise Error("the data has no columns.")
-    others = names if len(selection.find(names, _TITLE)) < len(selection.names) else []
+    others = names if len(selection.find(list(columns), _TITLE)) < len(selection.names) else []
     return pa.table(dict.fromkeys(others, pa.nulls(count)) | columns)
+
+
+def _keys_of(rows: Sequence[Any]) -> list[str]:
+    for index, row in enumerate(rows):
+        if not isinstance(row, Mapping):
+            raise Error(f"data must be a list of dicts, but row {index + 1} is of the type {type(row).__name__}.")
+    return list(dict.fromkeys(str(key) for row in rows for key in row))
+
+
+def _columns_of(rows: Sequence[Mapping[Any, Any]], selection: ColumnSelection) -> dict[str, pa.Array]:
+    """Each row's keys are its own header, so one may write `Plan` where another writes `plan`."""
+
+    @functools.cache
+    def keys_by_name(header: tuple[Any, ...]) -> dict[str, Any]:
+        keys = {str(key): key for key in header}
+        paths = selection.find(list(keys), _TITLE).items()
+        return {name.rsplit(".", len(steps))[0]: keys[column] for name, (column, *steps) in paths}
+
+    headers = [keys_by_name(tuple(row)) for row in rows]
+    return {
+        name: from_objects([row[keys[name]] if name in keys else None for row, keys in zip(rows, headers, strict=True)])
+        for name in dict.fromkeys(name for keys in headers for name in keys)
+    }
 
 
 def held(table: pa.Table) -> File:

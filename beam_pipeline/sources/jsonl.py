@@ -16,8 +16,8 @@ import pyarrow.json
 
 from beam_pipeline.sources.base import File, Part, block, open_part
 from beam_pipeline.sources.columns import descend, fold
-from beam_pipeline.sources.frames import from_objects
 from beam_pipeline.sources.lines import Rows
+from beam_pipeline.sources.objects import from_objects
 from beam_pipeline.sources.text_files import Dialect, TextSource, bom_bytes
 from recordmill_core import arrays, limits
 from recordmill_core.errors import Error

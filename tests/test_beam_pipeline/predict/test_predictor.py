@@ -83,3 +83,25 @@ def test_top_serves_sets_and_is_refused_where_it_cannot_be_given(model, table):
         recordmill.predict(model, table, top=0)
     with fails("only the best class of 'zone'"):
         recordmill.predict(ROOT / "tests/format_1/model", table, top=2)
+
+
+def test_a_cells_shape_or_a_keys_case_does_not_change_the_rows_beside_it(model, table):
+    predictor, first = recordmill.Predictor(model), table[1:2].to_dict("records")[0]
+    odd = {
+        "colour": [["red"], {"a": 1}, b"blue", ["red", "blue"]],
+        "x": [[1], "1.5", pd.Timedelta(seconds=2)],
+        "tags": ["p|q", [], ["p|q"], [7]],
+        "when": [pd.Timestamp("2024-05-01 10:00"), pd.Timestamp("2024-05-01 10:00+09:00"), "2024-05-02"],
+        "point": ["1 2 3", [1, 2, 3], [[1, 2, 3]], ["1", "2", "x"]],
+        "photo": ["nowhere.png"],
+    }
+    rows = [first, *(first | {name: cell} for name, cells in odd.items() for cell in cells)]
+    rows.append({key.upper(): cell for key, cell in first.items()})
+    alone, together = pd.concat([predictor.predict([row]) for row in rows], ignore_index=True), predictor.predict(rows)
+    assert together.error.isna().tolist() == alone.error.isna().tolist()
+    assert together.error.notna().sum() == 4
+    np.testing.assert_allclose(together.price, alone.price, rtol=1e-5)
+    with fails("row 2", "NoneType"):
+        predictor.predict([first, None])
+    with fails("whole number"):
+        predictor.predict([first], top="2")

@@ -7,6 +7,7 @@ import pytest
 
 from beam_pipeline.kinds import FEATURES
 from beam_pipeline.kinds.base import Hints
+from beam_pipeline.rows.inference import join_samples
 from beam_pipeline.sources.base import FAULT, LINE, ROW, File, Part
 from beam_pipeline.sources.columns import ColumnSelection
 from beam_pipeline.sources.options import SourceOptions
@@ -51,7 +52,7 @@ def check(data):
     values = []
     for cells in (arrays.whole(block["a"]) for block in whole):
         try:
-            inferred = kind.infer_options(cells, Hints())
+            inferred = kind.infer_options(join_samples([cells]), Hints())
         except Error:
             return None
         column = inferred.reader.read(cells).values
