@@ -12,7 +12,7 @@ from beam_pipeline.evaluate import importance
 from beam_pipeline.evaluate.inquiry import Conclusion, OnBlock, notes_on
 from beam_pipeline.evaluate.outcomes import has_label, outcomes_of
 from beam_pipeline.evaluate.scores import LabelScores, Scores
-from beam_pipeline.evaluate.slices import Slices
+from beam_pipeline.evaluate.slices import MOST_RANGES, Slices
 from beam_pipeline.kinds import Datetime
 from beam_pipeline.kinds.numeric import Numeric
 from beam_pipeline.predict.model import Model
@@ -28,7 +28,7 @@ from recordmill_core.metrics.intervals import GROUPS, intervals
 from recordmill_core.metrics.section import Section
 
 _CLASS_BYTES = 24  # What a row takes for each class, while it is being scored.
-_MOST_RANGES, _MOST_SLICES, _SLICED_CLASSES = 100, 2000, 4_000_000
+_MOST_SLICES, _SLICED_CLASSES = 2000, 4_000_000
 _FEWEST_RANKED = 20
 
 
@@ -42,7 +42,7 @@ class Evaluation:
     def empty(self) -> Scores:
         card, slices = self.model.card, {}
         for column in self.layout.extra:
-            most = _MOST_RANGES if self._measured_field(column) else _MOST_SLICES
+            most = MOST_RANGES if self._measured_field(column) else _MOST_SLICES
             slices[column] = Slices(column, card.targets, min(most, _SLICED_CLASSES // card.output_width))
         return Scores({label: LabelScores(target) for label, target in card.targets.items()}, slices)
 

@@ -136,7 +136,7 @@ def run_check(request: Request) -> Answer:
 def run_evaluate(request: Request, by: str | Sequence[str]) -> Answer:
     """Does the work of `evaluate`."""
     flags, model = request.checked_flags(), Model.open(request.folder)
-    columns = tuple(dict.fromkeys([by] if isinstance(by, str) else by or ()))
+    columns = tuple(dict.fromkeys([by] if isinstance(by, str) else map(str, by or ())))
     reading = Reading.of(model.folder, model.card, request.steps)._replace(
         needs_kept=False, needs_labels=True, extra=columns
     )

@@ -20,6 +20,7 @@ from recordmill_core.metrics.outcomes import Outcomes
 from recordmill_core.metrics.scorers import Scorer, scorer_for
 
 MISSING = "(missing)"
+MOST_RANGES = 100
 _DIGITS, _DATE_CHARACTERS = (None, 3, 2, 1, 0), (None, 10, 7, 7, 4)  # At each level.
 _ISO_DATE = r"^\d{4}-\d\d(-\d\d|$)"
 Labelled = Mapping[str, tuple[np.ndarray, Outcomes]]
@@ -64,6 +65,7 @@ class Slices:
         if pa.types.is_timestamp(values.type):
             values = values.cast(pa.timestamp(values.type.unit))
         encoded = _keys(values).dictionary_encode()
+        self._notice_amounts(encoded.dictionary)
         while len((keys := _coarsened(encoded.dictionary, self._level).dictionary_encode()).dictionary) > self._most:
             self._coarsen()
         names, codes = keys.dictionary.to_pylist(), arrays.numpy(keys.indices)[arrays.numpy(encoded.indices)]
@@ -75,6 +77,7 @@ class Slices:
         self._fit()
 
     def merge(self, other: "Slices") -> None:
+        self._most = min(self._most, other._most)
         while self._level < other._level:
             self._coarsen()
         self._take_in(other._rows, other._scorers, is_finer=other._level < self._level)
@@ -95,7 +98,13 @@ class Slices:
         for old_key, key in zip(rows, keys, strict=True):
             self._join(key, rows[old_key], scorers[old_key])
 
+    def _notice_amounts(self, keys: pa.Array) -> None:
+        """Whole numbers may be codes, which each need a slice. Many numbers with fractions are amounts."""
+        if arrays.mask(pc.match_substring_regex(keys, r"^-?\d+\.\d+$")).sum() > MOST_RANGES:
+            self._most = min(self._most, MOST_RANGES)
+
     def _fit(self) -> None:
+        self._notice_amounts(pa.array(list(self._rows), pa.string()))
         while len(self._rows) > self._most:
             self._coarsen()
 

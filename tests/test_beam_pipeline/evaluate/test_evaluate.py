@@ -183,3 +183,10 @@ def test_many_values_are_joined_into_ranges_however_they_are_shared_out(values, 
         assert {name: found["rows"] for name, found in total.results().items()} == rows_by_name
     with fails("--by x", "over 5 values"):
         Slices("x", {}, most=5).add_rows(pa.array(list("abcdef")), {})
+
+
+def test_amounts_outside_the_spec_are_sliced_in_ranges_and_codes_one_by_one(model, table):
+    rows = table[:300].assign(weight=np.linspace(1.001, 50, 300), store=np.arange(300))
+    slices = recordmill.evaluate(model, rows, by=["weight", "store"])["slices"]
+    assert len(slices["store"]) == 300
+    assert slices["weight"]["10 to 11"]["rows"] == rows.weight.between(10, 11, "left").sum()
