@@ -15,7 +15,7 @@ from beam_pipeline.kinds.image import Image
 from beam_pipeline.kinds.measures import Counts
 from beam_pipeline.parsing import cells, numerals
 from beam_pipeline.parsing.faults import Faults
-from beam_pipeline.parsing.lists import PRINTED_LIST, SEPARATORS
+from beam_pipeline.parsing.lists import SEPARATORS, form_of
 from recordmill_core import arrays
 from recordmill_core.errors import Error
 
@@ -182,7 +182,7 @@ class Guesser:
         return guess
 
     def _set(self) -> Guess | None:
-        if self._share(PRINTED_LIST) > 0.9:
+        if form_of(self._text) != "delimited":
             return self._try("set", "printed lists")
         for mark in SEPARATORS:
             if self._share(re.escape(mark)) > 0.05:

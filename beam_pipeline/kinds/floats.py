@@ -12,11 +12,10 @@ from pydantic import PositiveInt
 from beam_pipeline.kinds.base import Kind
 from beam_pipeline.kinds.bulk import Bulk
 from beam_pipeline.kinds.measures import Measure, Moments
-from beam_pipeline.parsing import cells, numerals, spelling
+from beam_pipeline.parsing import cells, numerals, packed, printed, spelling
 from beam_pipeline.parsing.faults import Faults
 from recordmill_core import arrays
 
-_SPACED = np.where(np.isin(np.arange(256), list(b"[](),;|")), ord(" "), np.arange(256)).astype(np.uint8)
 _LENGTHS_NAMED = 8
 _MEASURED_FLOATS, _FEWEST_MEASURED = 1 << 16, 128
 
@@ -45,7 +44,7 @@ class Floats(Kind):
             faults.add(arrays.mask(raw.is_valid()), "it is raw bytes; set `packed` to their dtype")
             return np.empty(0, np.float32), [np.zeros(len(raw), int)]
         elif arrays.is_text(raw.type):
-            items, lengths = cells.items_of(_split(cells.trimmed(spelling.tokens(raw, faults, self.missing))), faults)
+            items, lengths = cells.items_of(printed.number_items(self._text(raw, faults)), faults)
             values, nested = self._floats(numerals.parse(items, inner), inner)
         else:
             with np.errstate(over="ignore"):
@@ -55,6 +54,13 @@ class Floats(Kind):
             return values, []
         faults.add_from_items(inner, lengths)
         return values, [lengths, *nested]
+
+    def _text(self, raw: pa.Array, faults: Faults) -> pa.Array:
+        """Returns cells that are text, with nulls for the missing ones, and faults those that would be misread."""
+        text = cells.trimmed(spelling.tokens(raw, faults, self.missing))
+        faults.add(cells.matches(text, printed.SPARSE), "it is a sparse vector; write it as a dense one")
+        faults.add(printed.is_unbalanced(text), "its brackets do not pair up, so it may be cut short")
+        return text
 
     def flat(self, raw: pa.Array, faults: Faults) -> tuple[np.ndarray, np.ndarray, list[np.ndarray]]:
         """Returns all the floats, how many each row has, and the lengths of the lists at each level."""
@@ -82,6 +88,7 @@ class Floats(Kind):
 
     def _unpacked(self, raw: pa.Array, faults: Faults) -> tuple[pa.Array, np.ndarray]:
         dtype = np.dtype(self.packed).newbyteorder("<")
+        raw = packed.contents(raw, dtype.name, faults)
         sizes = arrays.numpy(pc.binary_length(raw).fill_null(0))
         wrong = sizes % dtype.itemsize > 0
         fault_lengths(faults, wrong, sizes, f"it has {{}} bytes, which is no whole number of {self.packed} values")
@@ -126,11 +133,3 @@ def fault_lengths(faults: Faults, wrong: np.ndarray, lengths: np.ndarray, reason
     for length in distinct.tolist():
         faults.add(wrong & (lengths == length), reason.format(length))
     faults.add(wrong & ~np.isin(lengths, distinct), reason.format("another number of"))
-
-
-def _split(text: pa.Array) -> pa.Array:
-    data, offsets = arrays.unpack(text.fill_null(""))
-    spaced = arrays.pack(_SPACED.take(data), offsets).cast(pa.string())
-    items, lengths = arrays.unnest(pc.ascii_split_whitespace(spaced))
-    is_filled = np.diff(arrays.unpack(items)[1]) > 0
-    return arrays.nest(items.filter(is_filled), arrays.run_sums(is_filled, lengths))

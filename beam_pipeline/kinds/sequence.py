@@ -13,6 +13,7 @@ from beam_pipeline.kinds.base import MAIN, Fitted, FittedField, Graph, Hints, Ou
 from beam_pipeline.kinds.floats import Floats, fault_lengths
 from beam_pipeline.kinds.measures import FieldStatistics, Measure
 from beam_pipeline.kinds.tokens import length_counts
+from beam_pipeline.parsing import cells, printed
 from beam_pipeline.parsing.faults import Faults
 from recordmill_core import arrays
 from recordmill_core.folder.tensors import Tensor
@@ -33,24 +34,25 @@ class Sequence(Floats):
     def storage(self) -> Storage:
         return Storage(type="float32", size=self.size, is_list=True)
 
-    def _step_sizes(self, levels: list[np.ndarray]) -> np.ndarray | None:
-        """Returns the size of every step, where steps come as lists of their own."""
+    def _steps(self, raw: pa.Array, levels: list[np.ndarray]) -> list[np.ndarray]:
+        """Returns the lengths at each level down to the steps, where those come as lists of their own."""
+        if arrays.is_text((raw := cells.plain(raw)).type):
+            return [] if self.verbatim else list(printed.inner_lengths(cells.trimmed(raw)))
         is_one_blob = self.packed and len(levels) == 2 and levels[0].max(initial=0) <= 1
-        return None if len(levels) < 2 or is_one_blob else levels[-1]
+        return [] if len(levels) < 2 or is_one_blob else levels
 
     def infer_options(self, sample: pa.Array, hints: Hints) -> Self:
-        _, _, levels = self.flat(sample, Faults())
-        sizes = self._step_sizes(levels)
-        size = None if self.size or sizes is None else self.usual_size(sizes)
+        steps = [] if self.size else self._steps(sample, self.flat(sample, Faults())[2])
+        size = self.usual_size(steps[-1]) if steps else None
         return self.with_inferred(size=size) if size and size > 1 else self
 
     def read(self, raw: pa.Array, faults: Faults) -> pa.Array:
         values, counts, levels = self.flat(raw, faults)
         size = self.size or 1
         fault_lengths(faults, counts % size > 0, counts, f"it has {{}} values, which is no whole number of {size}")
-        if (sizes := self._step_sizes(levels)) is not None:
-            wrong = sizes != size
-            for lengths in reversed(levels[:-1]):
+        if steps := self._steps(raw, levels):
+            wrong = steps[-1] != size
+            for lengths in reversed(steps[:-1]):
                 wrong = arrays.run_sums(wrong, lengths) > 0
             faults.add(wrong, f"one of its steps does not have {size} values; see `size`")
         return arrays.nest(pa.array(values), counts, counts == 0)

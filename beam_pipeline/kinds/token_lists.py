@@ -29,6 +29,8 @@ class TokenLists(Kind):
     kind: Literal["set"] = "set"
     separator: Annotated[str, Field(min_length=1)] | None = None
     """What stands between the tokens of a cell that is text."""
+    form: lists.Form | None = None
+    """How lists are written in a cell that is text: between separators, or as a program prints them."""
     single_key: bool | None = None
     """Whether a cell is one key for the `lookup`, whose value is the whole set. Otherwise each item is a key."""
 
@@ -38,7 +40,7 @@ class TokenLists(Kind):
 
     @property
     def reading_options(self) -> tuple[object, ...]:
-        return self.separator, self.missing
+        return self.form, self.separator, self.missing
 
     @property
     def reader(self) -> ColumnReader:
@@ -47,12 +49,21 @@ class TokenLists(Kind):
         return (_SingleKeyReader if self.single_key else _EachItemReader)(self, self.lookup)
 
     def infer_options(self, sample: pa.Array, hints: Hints) -> Self:
-        if self.separator or not arrays.is_text(cells.plain(sample).type):
+        if not arrays.is_text(cells.plain(sample).type):
             return self
-        found = lists.separators_in(self.tokens(sample, Faults()))
+        kind, text = self, self.tokens(sample, Faults())
+        if not self.form and not self.verbatim and (form := lists.form_of(text)):
+            kind = self.with_inferred(form=form)
+        if self.separator:
+            return kind
+        found = lists.separators_in(text, kind.form)
         if len(found) > 1:
             raise Error(f"its cells hold {listed(found)}. Set `separator` to the one that stands between tokens.")
-        return self.with_inferred(separator=found.pop()) if found else self
+        if not found and kind.form == "delimited" and not self.lookup:
+            if (are_separators := lists.spaces_part_tokens(text)) is None:
+                raise Error('spaces may stand between its tokens, or within them. Set `separator` to " ", or to "|".')
+            found = [" "] * are_separators
+        return kind.with_inferred(separator=found.pop()) if found else kind
 
     def read(self, raw: pa.Array, faults: Faults) -> pa.Array:
         return self.token_lists(raw, faults)
@@ -78,7 +89,9 @@ class TokenLists(Kind):
         return cells.items_of(pc.if_else(lengths == 1, delimited, arrays.nest(texts, lengths)), faults)
 
     def _split(self, raw: pa.Array, faults: Faults) -> pa.Array:
-        return lists.split(self.tokens(raw, faults), self.separator, self.is_stated("separator"), faults)
+        kind = self.model_copy(update={"form": "delimited"}) if self.verbatim and not self.form else self
+        stated = frozenset(filter(kind.is_stated, ("form", "separator")))
+        return lists.split(self.tokens(raw, faults), lists.Writing(kind.form, self.separator, stated), faults)
 
     def sampled(self, values: pa.Array) -> pa.Array:
         return pc.list_slice(values, 0, LONGEST)
@@ -111,7 +124,7 @@ class _SingleKeyReader(LookupReader[TokenLists]):
 
     def _seem_lists(self, text: pa.Array) -> np.ndarray:
         marks = re.escape(self.kind.separator) if self.kind.separator else f"[{lists.SEPARATORS}]"
-        return arrays.mask(pc.match_substring_regex(text, f"{marks}|{lists.PRINTED_LIST}"))
+        return np.asarray(cells.matches(text, marks) | lists.is_printed(text))
 
     def _unknown_lists(self, keys: pa.Array) -> np.ndarray:
         return self._seem_lists(keys) & ~cells.is_in(keys, list(self.lookup.values))
@@ -126,7 +139,7 @@ class _EachItemReader(LookupReader[TokenLists]):
 
     @property
     def sharing_key(self) -> Hashable:
-        return _STORAGE, repr((self.kind.separator, self.kind.missing))  # As a set's with no lookup is.
+        return _STORAGE, repr((self.kind.form, self.kind.separator, self.kind.missing))  # As a set's with no lookup is.
 
     def infer_options(self, sample: pa.Array, hints: Hints) -> Kind:
         kind, sample = self.kind, cells.plain(sample)

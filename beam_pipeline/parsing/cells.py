@@ -1,6 +1,6 @@
 """Reads cells of any Arrow type as single values or as text, and gathers the reasons why some cannot be."""
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 
 import numpy as np
 import pyarrow as pa
@@ -61,6 +61,22 @@ def holds(text: pa.Array, character: str) -> bool:
 def is_in(values: pa.Array, choices: Collection[str]) -> np.ndarray:
     """Marks the texts that are among the choices."""
     return arrays.mask(pc.is_in(values, pa.array(choices, pa.string())))
+
+
+def matches(text: pa.Array, pattern: str) -> np.ndarray:
+    """Marks the texts in which a regular expression is found."""
+    return arrays.mask(pc.match_substring_regex(text, pattern))
+
+
+def changed(text: pa.Array, where: np.ndarray, change: Callable[[pa.Array], pa.Array]) -> pa.Array:
+    """Changes the marked texts, each distinct one once."""
+    if not where.any():
+        return text
+    encoded = text.filter(where).dictionary_encode()
+    distinct = change(encoded.dictionary)
+    if distinct.equals(encoded.dictionary):
+        return text
+    return pc.replace_with_mask(text, pa.array(where), distinct.take(encoded.indices))
 
 
 def text(cells: pa.Array, faults: Faults, missing: Collection[str] = ()) -> pa.Array:

@@ -11,7 +11,7 @@ This is the rule on Arrow arrays. spelling_ops.py has it in TensorFlow's operati
 import decimal
 import functools
 import unicodedata
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Collection, Iterable
 from typing import NamedTuple
 
 import numpy as np
@@ -90,7 +90,7 @@ def spell(text: pa.Array) -> pa.Array:
         return text
     lowest, highest, lengths = data.min(), data.max(), np.diff(offsets)
     if highest >= _FIRST_MARK_BYTE:
-        text = _changed(text, arrays.mask(pc.match_substring_regex(text, accents().pattern)), _composed)
+        text = cells.changed(text, arrays.mask(pc.match_substring_regex(text, accents().pattern)), _composed)
         data, offsets = arrays.unpack(text)
         lengths = np.diff(offsets)
     may_be_boolean = (lengths == len("true")) | (lengths == len("false"))
@@ -102,7 +102,7 @@ def spell(text: pa.Array) -> pa.Array:
     may_change |= may_be_boolean & (last | 32 == ord("e")) & ((first | 32 == ord("t")) | (first | 32 == ord("f")))
     if (data == ord(".")).any():
         may_change |= (last == ord("0")) & (first <= ord("9"))
-    return _changed(text, may_change & (lengths > 0), _rewritten)
+    return cells.changed(text, may_change & (lengths > 0), _rewritten)
 
 
 def _composed(text: pa.Array) -> pa.Array:
@@ -114,17 +114,6 @@ def _rewritten(text: pa.Array) -> pa.Array:
     for pattern, rewrite in REWRITES.items():
         text = pc.replace_substring_regex(text, f"^{pattern}$", rewrite)
     return text
-
-
-def _changed(text: pa.Array, where: np.ndarray, change: Callable[[pa.Array], pa.Array]) -> pa.Array:
-    """Changes the marked texts, each distinct one once."""
-    if not where.any():
-        return text
-    encoded = text.filter(where).dictionary_encode()
-    changed = change(encoded.dictionary)
-    if changed.equals(encoded.dictionary):
-        return text
-    return pc.replace_with_mask(text, pa.array(where), changed.take(encoded.indices))
 
 
 def _as_python_writes(numbers: pa.Array, text: pa.Array) -> pa.Array:

@@ -8,7 +8,10 @@ from recordmill_core.folder.manifest import Manifest
 from recordmill_core.options import CALLABLE
 
 # These say how cells are written, which may change as long as the stored values mean the same.
-_CELL_FORMATS = {"decimal", "format", "separator", "folder", "true_values", "false_values", "packed", "indexed"}
+_CELL_FORMATS = {
+    *("decimal", "unit", "format", "first_year", "form", "separator", "multi_hot"),
+    *("folder", "true_values", "false_values", "packed", "indexed"),
+}
 
 
 def under_graph(spec: Spec, code: Code, old: Manifest, folder: str) -> Spec:
