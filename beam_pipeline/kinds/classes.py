@@ -12,8 +12,8 @@ import pyarrow.compute as pc
 import pydantic
 
 from beam_pipeline.kinds.base import Kind
+from beam_pipeline.kinds.given_tokens import GivenTokens
 from beam_pipeline.kinds.measures import FieldStatistics, Measure
-from beam_pipeline.kinds.tokens import GivenTokens
 from beam_pipeline.parsing import cells, spelling
 from beam_pipeline.parsing.faults import Faults
 from recordmill_core import arrays, limits
@@ -33,10 +33,10 @@ def in_class_order(classes: Collection[str]) -> list[str]:
 class WithClasses(Kind):
     """A label whose values are the names of classes."""
 
-    vocabulary: GivenTokens | None = None
-    """A file of classes, one a line, or a list. It fixes their ids."""
     indexed: bool = False
     """Whether the column holds positions in the vocabulary, counted from 0."""
+    vocabulary: GivenTokens | None = None
+    """The classes in the order of their ids: a list, a file with one a line, or `{file, column}` of a table."""
 
     @pydantic.model_validator(mode="after")
     def _has_vocabulary(self) -> Self:

@@ -9,16 +9,14 @@ import pyarrow.compute as pc
 import pydantic
 from pydantic import BeforeValidator, Field
 
+from beam_pipeline.kinds import side_tables
 from beam_pipeline.parsing import cells, spelling
-from beam_pipeline.sources.base import FAULT, ROW, Part
 from beam_pipeline.sources.columns import ColumnSelection
-from beam_pipeline.sources.listing import list_files
-from beam_pipeline.sources.options import SourceOptions
-from beam_pipeline.sources.reader import Reader, ReadLog
-from recordmill_core import arrays, files
-from recordmill_core.errors import Error, StoreError
+from beam_pipeline.sources.options import SourceSection
+from recordmill_core import arrays
+from recordmill_core.errors import Error
 from recordmill_core.folder.tensors import FIRST_ID, MISSING_ID, UNKNOWN_ID
-from recordmill_core.options import Options, Text, base_folder
+from recordmill_core.options import Options, Text
 from recordmill_core.values import as_text
 
 _Value = Annotated[str | None, BeforeValidator(as_text, json_schema_input_type=Any)]
@@ -28,7 +26,8 @@ class Lookup(Options):
     """Either `values`, or a `file` with the names of its `key` and `value` columns."""
 
     values: dict[Text, _Value] = Field(default_factory=dict)
-    file: Text | None = Field(None, exclude=True)
+    file: SourceSection | None = Field(None, exclude=True)
+    """A path, or a mapping as under `source`."""
     key: Text | None = Field(None, exclude=True)
     value: Text | None = Field(None, exclude=True)
     default: _Value = None
@@ -41,13 +40,8 @@ class Lookup(Options):
             return given
         if "values" in given or any(given.get(key) is None for key in ("file", "key", "value")):
             raise ValueError("give either `values`, or `file`, `key` and `value`.")
-        path = files.resolve(given["file"], base_folder(info))
-        try:
-            return {**given, "values": _read_pairs(path, str(given["key"]), str(given["value"]))}
-        except StoreError:
-            raise
-        except Error as error:
-            raise ValueError(str(error).removeprefix("source: ")) from None
+        with side_tables.as_option_fault():
+            return {**given, "values": _read_pairs(given["file"], str(given["key"]), str(given["value"]), info)}
 
     def with_keys_spelled(self) -> Self:
         """Returns the lookup with its keys spelled as cells are."""
@@ -78,17 +72,11 @@ class Lookup(Options):
         return np.where(lengths, lacking / np.maximum(1, lengths), np.nan)
 
 
-def _read_pairs(path: str, key: str, value: str) -> dict[str, str | None]:
-    options = SourceOptions(path=[path])
-    reader, log = Reader(options, ColumnSelection((key, value))), ReadLog()
+def _read_pairs(source: Any, key: str, value: str, info: pydantic.ValidationInfo) -> dict[str, str | None]:
     pairs: dict[str, str | None] = {}
-    for table in reader.blocks(map(Part, list_files(options).files), log):
-        keys = cells.text(arrays.whole(table[key]), cells.Faults()).to_pylist()
-        rows = zip(keys, *(table[name].to_pylist() for name in (value, FAULT, ROW)), strict=True)
-        for name, found, fault, row in rows:
-            if fault:
-                raise Error(f"{path}, row {row + 1}: {fault}.")
-            if name is not None and pairs.setdefault(name, as_text(found)) != as_text(found):
-                raise Error(f"{path} gives the key {name!r} two different values.")
-    log.check_found((key, value))
+    for block in side_tables.read_blocks(source, ColumnSelection((key, value)), info):
+        keys = cells.text(block[key], cells.Faults()).to_pylist()
+        for name, found in zip(keys, map(as_text, block[value].to_pylist()), strict=True):
+            if name is not None and pairs.setdefault(name, found) != found:
+                raise Error(f"the file gives the key {name!r} two different values.")
     return pairs

@@ -3,54 +3,22 @@
 from __future__ import annotations
 
 import collections
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
-import pydantic
-from pydantic import AfterValidator, BeforeValidator, PositiveInt
+from pydantic import PositiveInt
 
 from beam_pipeline.kinds.base import MAIN, Fitted, Kind
+from beam_pipeline.kinds.given_tokens import GivenTokens
 from beam_pipeline.kinds.measures import CountLimits, FieldStatistics, VocabularyRule
 from beam_pipeline.parsing import spelling
-from recordmill_core import files
-from recordmill_core.errors import Error, StoreError
 from recordmill_core.folder.tensors import FIRST_ID, UNKNOWN_ID, Tensor
-from recordmill_core.options import Text, Texts, base_folder
 
 if TYPE_CHECKING:
     import tensorflow as tf
 
 _DEFAULT_MAX_SIZE = 100_000
 _RARE_COUNT = 2
-
-
-def _read_lines(given: Any, info: pydantic.ValidationInfo) -> Any:
-    if not isinstance(given, str) and not hasattr(given, "__fspath__"):
-        return given
-    try:
-        text = files.read_text(files.resolve(given, base_folder(info)))
-    except StoreError:
-        raise
-    except Error as error:
-        raise ValueError(str(error)) from None
-    return [line.decode().strip() for line in text.rstrip().encode().splitlines()]
-
-
-def _distinct(tokens: list[str], info: pydantic.ValidationInfo) -> list[str]:
-    tokens = tokens if info.data["verbatim"] else spelling.spell_all(tokens)
-    if not tokens:
-        raise ValueError("it is empty.")
-    if "" in tokens:
-        raise ValueError(f"line {tokens.index('') + 1} is blank, which leaves the ids after it in doubt.")
-    token, count = collections.Counter(tokens).most_common(1)[0]
-    if count > 1:
-        raise ValueError(f"{token!r} is listed twice, so it would have two ids.")
-    return tokens
-
-
-GivenTokens = Annotated[
-    list[Text], BeforeValidator(_read_lines, json_schema_input_type=Texts), AfterValidator(_distinct)
-]
 
 
 class WithVocabulary(Kind):
@@ -60,7 +28,7 @@ class WithVocabulary(Kind):
     """The most tokens in the vocabulary; 100,000 by default."""
     min_count: PositiveInt | None = None
     vocabulary: GivenTokens | None = None
-    """A file of tokens, one a line, or a list, to use instead of counting."""
+    """Tokens to use instead of counting: a list, a file with one a line, or `{file, column}` of a table."""
     hash_buckets: PositiveInt | None = None
     """Alone, ids come from a hash and there is no vocabulary. Beside one, unknown tokens are hashed."""
 

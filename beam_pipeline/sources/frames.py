@@ -9,6 +9,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet
 
+from beam_pipeline.sources import class_labels
 from beam_pipeline.sources.base import File
 from beam_pipeline.sources.columns import ColumnSelection
 from beam_pipeline.sources.objects import from_objects
@@ -67,6 +68,7 @@ def to_table(data: object, selection: ColumnSelection) -> pa.Table:
         columns = {name: from_series(frame[name]) for name in selection.to_read(names, _TITLE)}
     elif hasattr(data, "__arrow_c_stream__") or hasattr(data, "__arrow_c_array__"):
         table = pa.table(data)
+        table = class_labels.without_unlabelled(table, table.schema)
         names, count = table.column_names, len(table)
         columns = {name: table[name] for name in selection.to_read(names, _TITLE)}
     elif isinstance(data, list | tuple):

@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet
 
-from beam_pipeline.sources import sizes
+from beam_pipeline.sources import class_labels, sizes
 from beam_pipeline.sources.base import File, Part, Source, block, naming_file
 from recordmill_core import arrays, limits
 from recordmill_core.errors import Error
@@ -35,11 +35,12 @@ class Parquet(Source):
     def read(self, part: Part) -> Iterator[pa.Table]:
         with _open(part.file) as opened:
             parquet, row = pyarrow.parquet.ParquetFile(opened), part.first_row
-            paths = self._paths(parquet.schema_arrow, part.file)
+            paths = self._paths(schema := parquet.schema_arrow, part.file)
             for group in part.plan or range(parquet.num_row_groups):
                 for batch in self._batches(opened, parquet.metadata, group, paths):
                     batch.validate(full=True)
-                    for table in decoded(pa.Table.from_batches([batch]), part.file, row, self.block_bytes):
+                    cells = class_labels.without_unlabelled(pa.Table.from_batches([batch]), schema)
+                    for table in decoded(cells, part.file, row, self.block_bytes):
                         yield block(table, row, len(table))
                         row += len(table)
 
@@ -63,7 +64,12 @@ class Parquet(Source):
 
         def batches(count: int, columns: Sequence[str], encoded: Sequence[str]) -> Iterator[pa.RecordBatch]:
             parquet = pyarrow.parquet.ParquetFile(
-                opened, metadata=metadata, read_dictionary=encoded, buffer_size=1 << 20, page_checksum_verification=True
+                opened,
+                metadata=metadata,
+                read_dictionary=encoded,
+                buffer_size=1 << 20,
+                page_checksum_verification=True,
+                coerce_int96_timestamp_unit="us",  # In nanoseconds, Spark's year 9999 would wrap round.
             )
             return iter(parquet.iter_batches(count, [group], columns, use_threads=False))
 
