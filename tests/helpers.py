@@ -5,10 +5,13 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
 from sample_data import png
 
 import recordmill
+from beam_pipeline.kinds import FEATURES
+from beam_pipeline.kinds.base import Hints
 from beam_pipeline.rows.inference import infer_layout, naming_spec_key
 from beam_pipeline.rows.rejects import rejects_of, stop_if_sample_contradicted
 from beam_pipeline.rows.typed import TypedRows
@@ -133,3 +136,23 @@ def invoke(*arguments):
 def fails(*words):
     """Expects a recordmill.Error whose message holds all the words."""
     return pytest.raises(recordmill.Error, check=lambda error: all(word in str(error) for word in words))
+
+
+def inferred(kind, cells, **options):
+    """Returns a feature with the options that these cells, as its sample, decide."""
+    return FEATURES[kind](**options).infer_options(pa.array(cells), Hints())
+
+
+def read_with(kind, cells):
+    """Returns each row's value, or the first reason to reject it."""
+    column = kind.reader.read(pa.array(cells))
+    values = column.values.to_pylist()
+    for fault in reversed(column.faults):
+        values = [
+            fault.reason if bad and not fault.is_read else value for value, bad in zip(values, fault.rows, strict=True)
+        ]
+    return values
+
+
+def values_of(kind, cells, **options):
+    return read_with(inferred(kind, cells, **options), cells)

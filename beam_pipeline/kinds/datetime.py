@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import zoneinfo
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any, Literal, Self
+from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
 import numpy as np
 import pyarrow as pa
@@ -26,6 +26,14 @@ if TYPE_CHECKING:
     import tensorflow as tf
 
 _STORAGE = Storage(type="timestamp")
+_FIRST_YEAR_IN_FORMAT_1 = 1969
+
+
+def _may_be_year_first(text: pa.Array) -> bool:
+    """Tells whether distinct dates such as 24/03/01 all fit that order, with fewer years than the other one gives."""
+    fields = pc.extract_regex(text, r"^(?P<first>\d\d)[-/.](?:0[1-9]|1[0-2])[-/.](?P<last>0[1-9]|[12]\d|3[01])\b")
+    firsts, lasts = (len(field.unique()) for field in fields.flatten())
+    return not fields.null_count and firsts < lasts
 
 
 class Datetime(Kind):
@@ -36,12 +44,14 @@ class Datetime(Kind):
     """A strptime format; `day-first` or `month-first`; or `s`, `ms`, `us` or `ns` for a count since 1970."""
     timezone: str = "UTC"
     """The zone of times that name none, and of the calendar features."""
+    first_year: Annotated[int, pydantic.Field(ge=1000, le=9899)] | None = None
+    """The earliest year that two digits stand for. Without it, they must all be under 50, and are of this century."""
     is_far_from_1970: SkipJsonSchema[bool] = False
     """Whether the counts in the sample were. A count that lands in the first weeks of 1970 is then in another unit."""
 
     @property
     def reading_options(self) -> tuple[object, ...]:
-        return self.format, self.timezone, self.missing
+        return self.format, self.timezone, self.first_year, self.missing
 
     @pydantic.field_validator("timezone")
     @classmethod
@@ -54,7 +64,7 @@ class Datetime(Kind):
     @classmethod
     def _known_format(cls, format: str) -> str:
         if "%" in format:
-            dates.by_format(pa.array(["x"]), format, "UTC")
+            dates.by_format(pa.array(["x"]), format, dates.Setting())
         elif format not in (*dates.ORDERS, *epochs.UNITS):
             raise ValueError(f"{format!r} is not a format. Write one such as %d/%m/%Y, day-first, month-first or s.")
         return format
@@ -66,19 +76,28 @@ class Datetime(Kind):
     def _text(self, values: pa.Array, faults: Faults) -> pa.Array:
         return cells.trimmed(spelling.tokens(values, faults, self.missing))
 
+    @property
+    def _setting(self) -> dates.Setting:
+        return dates.Setting(self.timezone, self.first_year or (_FIRST_YEAR_IN_FORMAT_1 if self.verbatim else None))
+
     def infer_options(self, sample: pa.Array, hints: Hints) -> Self:
         sample = cells.single(sample, Faults())
         if self.format or pa.types.is_temporal(sample.type):
             return self
         text = self._text(sample, Faults()).drop_null().unique()
-        unread = text.filter(dates.parse(text, None, self.timezone).is_null())
+        unread = text.filter(dates.parse(text, None, dates.ANY_YEAR).is_null())
+        for format in dates.COMPACT:
+            if 10 * dates.by_format(unread, format, dates.ANY_YEAR).null_count < len(unread) > len(text) / 2:
+                return self.with_inferred(format=format)
+        if _may_be_year_first(text):
+            raise Error(f"{text[0].as_py()!r} could have the year first. Set `format`, such as %y/%m/%d or day-first.")
         counts = arrays.numpy(numerals.parse(unread, Faults()).drop_null())
         if 2 * len(counts) > len(text):
             if not (unit := epochs.usual_unit(counts)):
                 raise Error(f"{unread[0].as_py()!r} could be many dates. Set `format`, such as %Y or s.")
             is_far = not epochs.around_1970(counts, unit).any()
             return self.with_inferred(format=unit).model_copy(update={"is_far_from_1970": is_far})
-        day, month = (dates.parse(unread, order, self.timezone) for order in dates.ORDERS)
+        day, month = (dates.parse(unread, order, dates.ANY_YEAR) for order in dates.ORDERS)
         if day.null_count != month.null_count:
             return self.with_inferred(format=dates.ORDERS[month.null_count < day.null_count])
         if day.null_count == len(unread):
@@ -94,12 +113,11 @@ class Datetime(Kind):
         if pa.types.is_timestamp(values.type) or pa.types.is_date(values.type):
             return dates.localized(values, self.timezone)
         text, format = self._text(values, faults), self.format or ""
-        if "%" in format:
-            instants = dates.by_format(text, format, self.timezone)
-        elif format in epochs.UNITS:
-            instants = self._read_counts(text, format, faults)
-        else:
-            instants = dates.parse(text, self.format, self.timezone)
+        instants = self._parse(text, faults, self._setting)
+        if instants.null_count > text.null_count and not self._setting.first_year:
+            with_any_year = self._parse(arrays.blank(text, ~arrays.nulls(instants)), Faults(), dates.ANY_YEAR)
+            reason = "its year could be in either century; set `first_year`"
+            faults.add(~arrays.nulls(with_any_year), reason, contradicts_sample=True)
         if instants.null_count > text.null_count and not self.is_stated("format"):
             unread = arrays.blank(text, ~arrays.nulls(instants))
             instants = pc.coalesce(instants, self._read_unlike_sample(unread, faults))
@@ -107,8 +125,16 @@ class Datetime(Kind):
         faults.add(arrays.nulls(instants) & ~arrays.nulls(text), reason)
         return instants
 
+    def _parse(self, text: pa.Array, faults: Faults, setting: dates.Setting) -> pa.Array:
+        if self.format in epochs.UNITS:
+            return self._read_counts(text, self.format, faults)
+        if self.format and "%" in self.format:
+            return dates.by_format(text, self.format, setting)
+        return dates.parse(text, self.format, setting)
+
     def _read_counts(self, text: pa.Array, unit: str, faults: Faults) -> pa.Array:
-        numbers = numerals.parse(text, Faults())
+        is_compact = not self.is_stated("format") and cells.matches(text, dates.COMPACT[dates.SURE_COMPACT])
+        numbers = numerals.parse(arrays.blank(text, np.asarray(is_compact)), Faults())
         counts = arrays.numpy(numbers)
         instants = epochs.instants(counts, unit)
         strays = epochs.in_coarser_unit(counts, unit) & (not self.is_stated("format"))
@@ -118,11 +144,11 @@ class Datetime(Kind):
             faults.add(strays, reason, contradicts_sample=True, is_read=not self.is_far_from_1970)
         if numbers.null_count == text.null_count:
             return instants
-        return pc.coalesce(instants, dates.parse(arrays.blank(text, ~arrays.nulls(numbers)), None, self.timezone))
+        return pc.coalesce(instants, dates.parse(arrays.blank(text, ~arrays.nulls(numbers)), None, self._setting))
 
     def _read_unlike_sample(self, text: pa.Array, faults: Faults) -> pa.Array:
         """Faults the texts that another `format` would read, and reads those that have only one reading."""
-        day_first, month_first = (dates.parse(text, order, self.timezone) for order in dates.ORDERS)
+        day_first, month_first = (dates.parse(text, order, self._setting) for order in dates.ORDERS)
         two_ways = arrays.mask(pc.not_equal(day_first, month_first))
         instants = arrays.blank(pc.coalesce(day_first, month_first), two_ways)
         is_count = epochs.in_any_unit(arrays.numpy(numerals.parse(text, Faults())))

@@ -17,6 +17,7 @@ _BOOLEANS, _DIGITS = pa.array(["false", "true"]), pa.array(["0", "1"])
 
 def _pattern(mark: str) -> str:
     grouped = rf"[1-9]\d{{0,2}}(?:[{_OTHER[mark]}{_SPACERS}]\d{{3}})+"
+    grouped += r"|[1-9]\d?(?:,\d\d)+,\d{3}" if mark == "." else ""  # As in India: 1,23,456.
     return rf"^[-+−]?(?:(?:\d+|{grouped})(?:[{mark}]\d*)?|[{mark}]\d+)(?:[eE][-+]?\d+)?$"
 
 
@@ -24,9 +25,23 @@ def _reads(values: pa.Array, mark: str) -> np.ndarray:
     return arrays.mask(pc.match_substring_regex(values, _pattern(mark)))
 
 
+def _all_read(values: pa.Array, mark: str) -> bool:
+    return bool(_reads(values, mark).sum() == len(values) - values.null_count)
+
+
+def _sign_first(text: pa.Array) -> pa.Array:
+    text = pc.replace_substring_regex(text, r"[.,]-+$", "")  # A price with no cents, as in 3,-
+    return pc.replace_substring_regex(text, r"^\((.+)\)$|^(.+)-$", r"-\1\2")
+
+
 def _tidied(values: pa.Array) -> pa.Array:
     """Trims cells, and puts the sign first in negatives as accountants write them: (12) and 12-."""
-    values = pc.replace_substring_regex(cells.trimmed(values), r"^\((.+)\)$|^(.+)-$", r"-\1\2")
+    values = cells.trimmed(values)
+    values = cells.changed(
+        values,
+        cells.matches(values, "[-)]$"),
+        _sign_first,
+    )
     # A column of booleans is read as 1 and 0, so the file that it was saved to must be too.
     return pc.coalesce(_DIGITS.take(pc.index_in(pc.ascii_lower(values), _BOOLEANS)), values)
 
@@ -51,6 +66,9 @@ def parse(values: pa.Array, faults: Faults, mark: str | None = ".", is_stated: b
     if mark != "," or not cells.holds(values, "."):
         with contextlib.suppress(pa.ArrowInvalid):
             return (pc.replace_substring(values, ",", ".") if mark == "," else values).cast(pa.float64())
+    if mark and cells.holds(values, _OTHER[mark]) and _all_read(values, mark):
+        with contextlib.suppress(pa.ArrowInvalid):
+            return pc.replace_substring(pc.replace_substring(values, _OTHER[mark], ""), mark, ".").cast(pa.float64())
     encoded = values.dictionary_encode()
     distinct, distinct_faults = _tidied(encoded.dictionary), Faults()
     reads = {point: _reads(distinct, point) for point in _OTHER}

@@ -4,36 +4,13 @@ import io
 import json
 
 import numpy as np
-import pyarrow as pa
 import pytest
 import tensorflow as tf
-from helpers import fails
+from helpers import fails, inferred, read_with, values_of
 from hypothesis import given
 from hypothesis import strategies as st
 
-from beam_pipeline.kinds import FEATURES
-from beam_pipeline.kinds.base import Hints
 from beam_pipeline.parsing import spelling
-
-
-def trained(kind, cells, **options):
-    return FEATURES[kind](**options).infer_options(pa.array(cells), Hints())
-
-
-def read(kind, cells):
-    """Returns each row's value, or the first reason to reject it."""
-    column = kind.reader.read(pa.array(cells))
-    values = column.values.to_pylist()
-    for fault in reversed(column.faults):
-        values = [
-            fault.reason if bad and not fault.is_read else value for value, bad in zip(values, fault.rows, strict=True)
-        ]
-    return values
-
-
-def values_of(kind, cells, **options):
-    return read(trained(kind, cells, **options), cells)
-
 
 SETS = {
     "json": ['["wifi", "hot tub", null]', '["wifi"]', "[]"],
@@ -93,15 +70,15 @@ def test_dicts_and_lists_cut_short_are_rejected(cell):
 
 
 def test_a_model_reads_any_form_that_leaves_no_doubt():
-    assert read(trained("set", [["a"]]), ["{a,b}", "[a, b]", "('a', 'b')", "a|b"]) == [["a", "b"]] * 4
-    assert read(trained("set", ["a,b"]), ["{a,b}", "['a', 'b']"]) == [["a", "b"]] * 2
-    assert "set `form`" in read(trained("set", ["a,b"]), ["(a,b)"])[0]
+    assert read_with(inferred("set", [["a"]]), ["{a,b}", "[a, b]", "('a', 'b')", "a|b"]) == [["a", "b"]] * 4
+    assert read_with(inferred("set", ["a,b"]), ["{a,b}", "['a', 'b']"]) == [["a", "b"]] * 2
+    assert "set `form`" in read_with(inferred("set", ["a,b"]), ["(a,b)"])[0]
     assert values_of("set", ["{a,b}"], form="delimited") == [["{a", "b}"]]
 
 
 def test_spaces_in_doubt_ask_for_the_separator():
     with fails("`separator`"):
-        trained("set", ["clear primary", "haze primary", "clear water", "haze water"])
+        inferred("set", ["clear primary", "haze primary", "clear water", "haze water"])
 
 
 VECTORS = [
@@ -135,8 +112,8 @@ def test_nested_lists_give_a_sequence_its_steps():
     steps = [[1.0, 2.0], [3.0, 4.0]]
     cells = [str(steps), str(np.array(steps)), repr(list(np.array(steps))), str([list(row) for row in np.array(steps)])]
     cells += ["{{1,2},{3,4}}", "list(c(1, 2), c(3, 4))", "((1, 2), (3, 4))", "array([1, 2, 3, 4])", "[[1], [2, 3, 4]]"]
-    kind = trained("sequence", cells)
-    *good, uneven = read(kind, cells)
+    kind = inferred("sequence", cells)
+    *good, uneven = read_with(kind, cells)
     assert (kind.size, good) == (2, [[1, 2, 3, 4]] * 8)
     assert "one of its steps" in uneven
 
