@@ -35,10 +35,9 @@ _STORAGE = Storage(type="bytes")
 _UNREADABLE = "the image file cannot be read"
 
 
-def _decode(encoded: tf.Tensor | bytes) -> tf.Tensor:
-    import tensorflow as tf
-
-    return tf.io.decode_image(encoded, channels=3, expand_animations=False)
+def _field(values: pa.Array, name: str) -> pa.Array:
+    """Hugging Face stores an image as a struct of `bytes` and `path`, of which either may be null."""
+    return (descend(values, [name]) or values) if pa.types.is_struct(values.type) else values
 
 
 def _why_unreadable(encoded: bytes) -> str:
@@ -47,12 +46,14 @@ def _why_unreadable(encoded: bytes) -> str:
     import PIL.Image
     import tensorflow as tf
 
+    from beam_pipeline.kinds import pixels
+
     too_large = f"the image has more than {limits.IMAGE_PIXELS:,} pixels, the limit"
     try:
         with PIL.Image.open(io.BytesIO(encoded)) as image:
             if image.width * image.height > limits.IMAGE_PIXELS:
                 return too_large
-        _decode(encoded)
+        pixels.check(encoded)
     except PIL.Image.DecompressionBombError:
         return too_large
     except (OSError, ValueError, SyntaxError, tf.errors.OpError):
@@ -115,6 +116,8 @@ def _for_each(
     folders: Iterable[Sequence[str]],
 ) -> list[Found]:
     """Calls a function on each path and the folders to try it from; in a bucket, on many at once."""
+    if not any(paths):
+        return [function(None, ())] * len(paths)
     rows = list(zip(paths, folders, strict=False))
     return threads.each(lambda row: function(*row), rows, *{folder for _, tried in rows for folder in tried})
 
@@ -142,10 +145,9 @@ class Image(Kind):
         return [*((self.size, self.size) if isinstance(self.size, int) else self.size), 3]
 
     def infer_options(self, sample: pa.Array, hints: Hints) -> Self:
-        sample = cells.single(sample, Faults())
-        if self.is_stated("folder") or not arrays.is_text(sample.type):
+        paths = [path for path in self.paths(cells.single(sample, Faults()), Faults()) if path][:20]
+        if self.is_stated("folder") or not paths:
             return self
-        paths = sample.drop_null()[:20].to_pylist()
         folders = [*hints.folders, self.folder or ""]
         found = [np.count_nonzero(_for_each(_size, paths, itertools.repeat([folder]))) for folder in folders]
         return self.with_inferred(folder=folders[int(np.argmax(found))])
@@ -159,7 +161,13 @@ class Image(Kind):
         return any(_for_each(_size, paths.to_pylist(), itertools.repeat([self.folder or ""])))
 
     def paths(self, values: pa.Array, faults: Faults) -> list[str | None]:
-        """Reads cells that are text as paths."""
+        """Returns the path in each cell that does not hold the image itself."""
+        if arrays.is_bytes(values.type):
+            return [None] * len(values)
+        if pa.types.is_struct(values.type) and "bytes" in values.type.names:
+            has_bytes = ~arrays.nulls(_field(values, "bytes"))
+            values = arrays.blank(descend(values, ["path"]) or pa.nulls(len(values)), has_bytes)
+        values = _field(values, "path")
         return list(cells.unmarked(cells.text(values, faults), self.missing).to_pylist())
 
     def read(self, raw: pa.Array, faults: Faults) -> pa.Array:
@@ -168,12 +176,11 @@ class Image(Kind):
     def read_from(self, raw: pa.Array, folders: Iterable[Sequence[str]], faults: Faults) -> pa.Array:
         """Like `read`. `folders` has, for each row, the folders to try a relative path from."""
         values = cells.single(raw, faults)
-        if pa.types.is_struct(values.type):  # As Hugging Face data sets store them.
-            values = descend(values, ["bytes"]) or values
-        if arrays.is_bytes(values.type):
-            found = [(encoded or None, "") for encoded in values.to_pylist()]
-        else:
-            found = _for_each(_fetch, self.paths(values, faults), folders)
+        contents = [None] * len(values)
+        if arrays.is_bytes((stored := _field(values, "bytes")).type):
+            contents = stored.to_pylist()
+        fetched = _for_each(_fetch, self.paths(values, faults), folders)
+        found = [(encoded, "") if encoded else from_path for encoded, from_path in zip(contents, fetched, strict=True)]
         reasons = np.array([reason or (_why_unreadable(encoded) if encoded else "") for encoded, reason in found])
         for reason in sorted(set(reasons.tolist()) - {""}):
             faults.add(reasons == reason, reason)
@@ -189,14 +196,16 @@ class Image(Kind):
     def transform(self, field: FittedField, graph: Graph) -> Outputs:
         import tensorflow as tf
 
-        def pixels(encoded: tf.Tensor) -> tf.Tensor:
+        from beam_pipeline.kinds import pixels
+
+        def decoded(encoded: tf.Tensor) -> tf.Tensor:
             return tf.cond(
                 tf.equal(encoded, ""),
                 lambda: tf.zeros(self.shape),
-                lambda: tf.image.resize(_decode(encoded), self.shape[:2], method="area") / 255,
+                lambda: pixels.resized(encoded, self.shape[:2]) / 255,
             )
 
-        images = tf.map_fn(pixels, field.values, fn_output_signature=tf.TensorSpec(self.shape))
+        images = tf.map_fn(decoded, field.values, fn_output_signature=tf.TensorSpec(self.shape))
         return {MAIN: tf.clip_by_value(images, 0, 1), MISSING: tf.cast(tf.equal(field.values, ""), tf.float32)}
 
 
@@ -213,9 +222,8 @@ class _ImageReader(ColumnReader[Image]):
         return ([folder, self.kind.spec_folder, *self.other_folders] for folder in folders)
 
     def added_bytes(self, raw: pa.Array, folders: Iterable[str]) -> np.ndarray | int:
-        if not arrays.is_text((values := cells.single(raw, Faults())).type):
-            return 0
-        return np.array(_for_each(_size, self.kind.paths(values, Faults()), self._folders_to_try(folders)), np.int64)
+        paths = self.kind.paths(cells.single(raw, Faults()), Faults())
+        return np.array(_for_each(_size, paths, self._folders_to_try(folders)), np.int64) if any(paths) else 0
 
     def _read_alike(self, raw: pa.Array, folders: Iterable[str]) -> TypedColumn:
         images = self.kind.read_from(raw, self._folders_to_try(folders), faults := Faults())
