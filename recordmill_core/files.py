@@ -16,12 +16,11 @@ import google_crc32c
 import pyarrow as pa
 from pyarrow import fs
 
-from recordmill_core import stores, temporary, threads
+from recordmill_core import compression, stores, temporary, threads
 from recordmill_core.errors import Error
 
 PathLike: TypeAlias = str | os.PathLike[str]
 _LOCAL = fs.LocalFileSystem()
-_GZIP_MAGIC = b"\x1f\x8b\x08"
 _COPY_BYTES, _FETCHED_WHOLE_BYTES = 8 << 20, 2 << 20
 
 join = posixpath.join
@@ -184,16 +183,16 @@ def open_stream(path: str) -> pa.NativeFile:
 
 @contextlib.contextmanager
 def open_unzipped(path: str) -> Iterator[pa.NativeFile]:
-    """Like `open_stream`, but undoes gzip. It goes by the first bytes, not by the name."""
+    """Like `open_stream`, but undoes compression. It goes by the first bytes, not by the name."""
     if is_local(path):
         stream = open_input(path)
-        head = stream.read_at(len(_GZIP_MAGIC), 0)
+        head = stream.read_at(compression.HEAD_BYTES, 0)
         stream.seek(0)
     else:
         stream = pa.PythonFile(download := stores.open_stream(path), "r")
         head = download.peek()
     with stream:
-        yield pa.CompressedInputStream(stream, "gzip") if head.startswith(_GZIP_MAGIC) else stream
+        yield compression.undone(stream, head)
 
 
 def can_be_cut(path: str, known: Stamp | None = None) -> bool:
@@ -201,7 +200,7 @@ def can_be_cut(path: str, known: Stamp | None = None) -> bool:
     if not is_local(path) and stores.open_ranges(path, known) is None:
         return False
     with open_input(path, known) as file:
-        return bool(file.read(len(_GZIP_MAGIC)) != _GZIP_MAGIC)
+        return compression.codec_of(file.read(compression.HEAD_BYTES)) is None
 
 
 def read(path: str) -> bytes:

@@ -1,6 +1,7 @@
 """Bounds on input, set well above real use, so that a broken file is refused before it exhausts memory."""
 
 ROW_BYTES = 64 << 20
+UNPACKED_BYTES, UNPACKED_RATIO = 1 << 30, 1000
 COLUMNS = 20_000
 LIST_LENGTH = 10_000_000
 LIST_TOO_LONG = f"the list is longer than {LIST_LENGTH:,}, the limit"

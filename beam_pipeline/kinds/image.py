@@ -33,6 +33,7 @@ Found = TypeVar("Found")
 _Side = Annotated[int, Field(ge=1, le=4096)]
 _STORAGE = Storage(type="bytes")
 _UNREADABLE = "the image file cannot be read"
+_NO_IMAGE = "it is not a whole JPEG, PNG, GIF, BMP or WebP image"
 
 
 def _field(values: pa.Array, name: str) -> pa.Array:
@@ -40,25 +41,29 @@ def _field(values: pa.Array, name: str) -> pa.Array:
     return (descend(values, [name]) or values) if pa.types.is_struct(values.type) else values
 
 
-def _why_unreadable(encoded: bytes) -> str:
-    """Tries the graph's own decoder, once the header has shown that the image is not too large for it."""
-    import_tensorflow()
+def _fault_in_header(encoded: bytes) -> str:
     import PIL.Image
-    import tensorflow as tf
-
-    from beam_pipeline.kinds import pixels
 
     too_large = f"the image has more than {limits.IMAGE_PIXELS:,} pixels, the limit"
     try:
         with PIL.Image.open(io.BytesIO(encoded)) as image:
-            if image.width * image.height > limits.IMAGE_PIXELS:
-                return too_large
-        pixels.check(encoded)
+            return too_large if image.width * image.height > limits.IMAGE_PIXELS else ""
     except PIL.Image.DecompressionBombError:
         return too_large
-    except (OSError, ValueError, SyntaxError, tf.errors.OpError):
-        return "it is not a whole JPEG, PNG, GIF, BMP or WebP image"
-    return ""
+    except (OSError, ValueError, SyntaxError):
+        return _NO_IMAGE
+
+
+def _why_undecodable(images: Sequence[bytes | None]) -> list[str]:
+    """Tries the graph's own decoder, once the headers have shown that the images are not too large for it."""
+    import_tensorflow()
+    from beam_pipeline.kinds import pixels
+
+    reasons = [_fault_in_header(encoded) if encoded else "" for encoded in images]
+    tried = {row: encoded for row, encoded in enumerate(images) if encoded and not reasons[row]}
+    for row, is_decodable in zip(tried, pixels.are_decodable(list(tried.values())), strict=True):
+        reasons[row] = "" if is_decodable else _NO_IMAGE
+    return reasons
 
 
 def _dimensions(encoded: bytes | None) -> tuple[float, float]:
@@ -181,10 +186,13 @@ class Image(Kind):
             contents = stored.to_pylist()
         fetched = _for_each(_fetch, self.paths(values, faults), folders)
         found = [(encoded, "") if encoded else from_path for encoded, from_path in zip(contents, fetched, strict=True)]
-        reasons = np.array([reason or (_why_unreadable(encoded) if encoded else "") for encoded, reason in found])
+        images = [encoded for encoded, _ in found]
+        reasons = np.array(
+            [first or second for (_, first), second in zip(found, _why_undecodable(images), strict=True)]
+        )
         for reason in sorted(set(reasons.tolist()) - {""}):
             faults.add(reasons == reason, reason)
-        return pa.array([encoded for encoded, _ in found], pa.large_binary())
+        return pa.array(images, pa.large_binary())
 
     def traits(self, values: pa.Array) -> Mapping[str, np.ndarray]:
         widths, heights = np.array(list(map(_dimensions, values.to_pylist()))).reshape(-1, 2).T

@@ -31,10 +31,21 @@ def resized(encoded: tf.Tensor, size: Sequence[int]) -> tf.Tensor:
     return tf.ensure_shape(tf.cond(orientation > 1, lambda: _upright(image, orientation), lambda: image), [*size, 3])
 
 
-@tf.function(input_signature=[tf.TensorSpec([], tf.string)], autograph=False)
-def check(encoded: tf.Tensor) -> tf.Tensor:
-    """Raises what the graph would for an image that it cannot decode."""
-    return tf.shape(_decoded(encoded))
+def are_decodable(images: Sequence[bytes]) -> list[bool]:
+    """Tries the graph's own decoder on them all at once and, if it fails, on each half."""
+    try:
+        _sizes(tf.constant(images, tf.string))
+    except tf.errors.OpError:
+        half = len(images) // 2
+        return are_decodable(images[:half]) + are_decodable(images[half:]) if half else [False]
+    return [True] * len(images)
+
+
+@tf.function(input_signature=[tf.TensorSpec([None], tf.string)], autograph=False)
+def _sizes(images: tf.Tensor) -> tf.Tensor:
+    return tf.map_fn(
+        lambda image: tf.size(_decoded(image)), images, parallel_iterations=1, fn_output_signature=tf.int32
+    )
 
 
 def _decoded(encoded: tf.Tensor) -> tf.Tensor:

@@ -10,6 +10,7 @@ from beam_pipeline.prepare.shards import Sharding
 from beam_pipeline.prepare.writing import Writing
 from beam_pipeline.rows.layout import Layout
 from beam_pipeline.sources.base import File
+from beam_pipeline.sources.formats import is_compressed
 from beam_pipeline.spec.spec import Spec
 from recordmill_core.folder.code import Code
 from recordmill_core.folder.manifest import BASELINE, REPORT, RUNS
@@ -87,5 +88,5 @@ def plan_writing(
 
 
 def _decoded_size(file: File) -> int:
-    """A guess, since neither gzip nor Parquet says."""
-    return file.size * (_USUAL_COMPRESSION if file.format == "parquet" or file.path.endswith(".gz") else 1)
+    """A guess, since a compressed file does not say."""
+    return file.size * (_USUAL_COMPRESSION if is_compressed(str(file), file.format) else 1)

@@ -42,7 +42,7 @@ def read_sample(reader: Reader, sources: Sequence[File], log: ReadLog) -> list[p
 def join_samples(columns: Sequence[pa.Array | pa.ChunkedArray]) -> pa.Array:
     """Joins a column's samples. Where files, or its cells, give it different types, the commonest speaks for it."""
     by_type = collections.defaultdict(list)
-    for cells in (part for column in columns for part in mixed.parts(arrays.whole(column))):
+    for cells in (part for column in columns for part in mixed.for_sample(arrays.whole(column))):
         if cells.null_count < len(cells):
             by_type[cells.type].append(cells)
     samples = [pa.concat_arrays(pieces) for pieces in by_type.values()]

@@ -10,9 +10,10 @@ from typing import Any, ClassVar
 import numpy as np
 import pyarrow as pa
 
+from beam_pipeline.sources import archives
 from beam_pipeline.sources.columns import ColumnSelection
 from beam_pipeline.sources.options import SourceOptions
-from recordmill_core import arrays, files
+from recordmill_core import arrays, compression, files
 from recordmill_core.errors import Error, StoreError, raise_if_passing
 
 # A block is a table of cells, with these columns beside them. No header can hold the names.
@@ -43,19 +44,33 @@ class File:
     """What to call a file that the user never named."""
     stamp: files.Stamp | None = None
     """What the file was when it was listed."""
+    member: str = ""
+    """Its path inside the zip archive at `path`, if it is in one."""
     table: pa.Table | None = field(default=None, compare=False)
     """The rows themselves, where they never leave this process."""
 
     def __str__(self) -> str:
-        return self.title or self.path
+        return self.title or (files.join(self.path, self.member) if self.member else self.path)
 
     def open(self) -> pa.NativeFile:
         """Opens it for random access."""
+        if self.member:
+            return archives.open_input(self.path, self.stamp, self.member)
         return files.open_input(self.path, self.stamp)
+
+    @contextlib.contextmanager
+    def open_unpacked(self) -> Iterator[pa.NativeFile]:
+        """Opens it to be read from its start, with any compression undone."""
+        opening = (
+            archives.open_stream(self.path, self.stamp, self.member) if self.member else files.open_unzipped(self.path)
+        )
+        with opening as stream:
+            is_plain = isinstance(stream, pa.OSFile)
+            yield stream if is_plain else pa.PythonFile(compression.Bounded(stream, self, self.size), "r")
 
     def can_be_cut(self) -> bool:
         """Tells whether a worker can start reading in its middle."""
-        return files.can_be_cut(self.path, self.stamp)
+        return not self.member and files.can_be_cut(self.path, self.stamp)
 
     def check_unchanged(self) -> None:
         if self.stamp and files.stamp(self.path) != self.stamp:
@@ -125,6 +140,23 @@ class Source(abc.ABC):
         """Returns the part with its `plan`, and the decisions about its file that the manifest records."""
         return part, {}
 
+    def class_names(self, file: File) -> dict[str, list[str]]:
+        """Returns the classes of the columns that hold positions, where the file's metadata names them."""
+        return {}
+
+    def first_rows(self, file: File) -> list[list[str]]:
+        """Returns, as text, the row that is taken for the header and some below it; none where names are no row."""
+        return []
+
+    def scattered(self, file: File, count: int) -> list[Part]:
+        """Returns about `count` parts from all over a large file, for a sample. Their row numbers need not be true."""
+        parts = self.parts([self.survey(stretch) for stretch in self.ranges(file)])
+        return (
+            [parts[index] for index in np.unique(np.linspace(0, len(parts) - 1, count).round().astype(int))]
+            if parts
+            else []
+        )
+
 
 def block(
     cells: pa.Table,
@@ -155,7 +187,7 @@ def naming_file(file: File, verb: str = "read") -> Iterator[None]:
     """Blames the file for what goes wrong in reading it, unless that is a fault of the disk's that may pass."""
     try:
         yield
-    except (OSError, pa.ArrowException) as error:
+    except (OSError, pa.ArrowException, *compression.DAMAGE, *archives.DAMAGE) as error:
         raise_if_passing(error, file.path)
         cause = "" if getattr(error, "errno", None) else "; it may be damaged or cut short"
         raise Error(f"{file} cannot be {verb}{cause}: {error}") from None
@@ -167,7 +199,7 @@ def open_part(part: Part, encoding: str = "utf-8") -> Iterator[pa.NativeFile]:
     try:
         with naming_file(part.file):
             if part.end is None:
-                with files.open_unzipped(part.file.path) as stream:
+                with part.file.open_unpacked() as stream:
                     yield pa.transcoding_input_stream(stream, encoding, "utf-8")
             else:
                 with part.file.open() as file:

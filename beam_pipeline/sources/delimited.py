@@ -8,31 +8,38 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
+from beam_pipeline.sources import header
 from beam_pipeline.sources.base import FAULT, File, Part, block
-from beam_pipeline.sources.header import decide_dialect
 from beam_pipeline.sources.lines import Rows
 from beam_pipeline.sources.text_files import QUOTE_ADVICE, Dialect, TextSource
 from recordmill_core import arrays
 from recordmill_core.errors import Error
 
 _MISQUOTED = "text follows a closing quote; if quotes are plain text in this file, set source.quote to none"
+_ROW_NAMES = "if the first are row names, set source.skip_rows to 1, and name every column in source.columns"
+_IN_TEXT = ",; "  # The delimiters that a quoted cell may well hold.
 
 
 class Delimited(TextSource):
     """Reads CSV, with any delimiter."""
 
     def dialect(self, file: File) -> Dialect:
-        dialect = decide_dialect(file, self.options, self.selection)
+        dialect = header.decide_dialect(file, self.options, self.selection)
         return dataclasses.replace(dialect, keeps_empty_rows=self.selection.keeps_empty_rows and bool(dialect.names))
+
+    def first_rows(self, file: File) -> list[list[str]]:
+        return header.first_rows(file, self.options, self.selection)
 
     def parse(self, rows: Rows, part: Part) -> Iterator[pa.Table]:
         dialect: Dialect = part.plan
+        rows = rows if self.options.escape else rows.with_escapes_where_needed()
         blank, skipped = rows.blank(), dialect.skipped(rows)
         lines = rows.lines[:-1][~skipped] + part.first_line
         if not len(lines):
             return
         if not dialect.names:
             raise Error(f"{part.file} has no header among its first lines. Set source.skip_rows or source.columns.")
+        self._check_quotes_are_meant(rows, part)
         dropped = blank.copy()
         for row in rows.misquoted().tolist():
             # Over several lines, the quote has swallowed rows, and there is no telling where they end.
@@ -46,8 +53,21 @@ class Delimited(TextSource):
         parsed, places = np.flatnonzero(~dropped), np.cumsum(~skipped) - 1
         for index, width in widths.items():
             reasons[parsed[index]] = f"the row has {width} cell{'s' * (width != 1)}, not {len(dialect.names)}"
+        if len(widths) == len(parsed) > 1 and set(widths.values()) == {len(dialect.names) + 1}:
+            reasons |= {row: f"{reasons[row]}; {_ROW_NAMES}" for row in parsed.tolist()}
         bad = {int(places[row]): (reason, rows.text(row)) for row, reason in reasons.items()}
         yield _mark_headers(block(cells, part.first_row, len(lines), lines, bad), names)
+
+    def _check_quotes_are_meant(self, rows: Rows, part: Part) -> None:
+        """Many programs write tabs with no quoting. Two plain quotes then pair up, and swallow the rows between."""
+        dialect: Dialect = part.plan
+        if self.options.quote or dialect.syntax.delimiter in _IN_TEXT or len(dialect.names) < 2:
+            return
+        for row in rows.swallowing(len(dialect.names))[:1]:
+            raise Error(
+                f"{part.file}, line {part.first_line + rows.lines[row]}: a quote here joins lines that could each be a "
+                """row. If quotes are plain text in this file, set source.quote to none, and otherwise to '"'."""
+            )
 
 
 def _cells(data: np.ndarray, dialect: Dialect, names: list[str]) -> tuple[pa.Table, dict[int, int]]:

@@ -4,6 +4,7 @@ Lines that Arrow cannot read exactly that way go through Python's parser, one by
 """
 
 import contextlib
+import dataclasses
 import json
 import re
 from collections.abc import Iterator, Sequence
@@ -14,11 +15,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.json
 
-from beam_pipeline.sources.base import File, Part, block, open_part
+from beam_pipeline.sources import json_values
+from beam_pipeline.sources.base import LINE, File, Part, block, open_part
 from beam_pipeline.sources.columns import descend, fold
 from beam_pipeline.sources.lines import Rows
 from beam_pipeline.sources.objects import from_objects
-from beam_pipeline.sources.text_files import Dialect, TextSource, bom_bytes
+from beam_pipeline.sources.text_files import Dialect, TextSource, bom_bytes, check_utf8
 from recordmill_core import arrays, limits
 from recordmill_core.errors import Error
 
@@ -26,20 +28,34 @@ from recordmill_core.errors import Error
 _BRACKETS = 1000
 _PROBED_LINES, _PROBED_BYTES, _SLICE_LINES = 32, 256 << 10, 2048
 _SHORTEST_FIELD = len('"":0,')
+_HEAD_BYTES = 1024
+_ARRAY, _INDENTED = re.compile(rb"\s*\["), re.compile(rb"\s*\{[ \t]*[\r\n]+\s*\"")
 Record = dict[str, Any]
 
 
 class JsonLines(TextSource):
-    """Reads a JSON object from each line."""
+    """Reads a JSON object from each line, or from each item of an array."""
 
     has_schema = False
 
     def dialect(self, file: File) -> Dialect:
         with open_part(Part(file), self.options.encoding) as stream:
-            head = stream.read(64)
-        if head[bom_bytes(head) :].lstrip().startswith(b"["):
-            raise Error(f"{file} is one JSON array. Save it as JSON Lines, with one object on each line.")
-        return Dialect(offset=bom_bytes(head))
+            head = stream.read(_HEAD_BYTES)
+        if array := _ARRAY.match(head, bom_bytes(head)):
+            return Dialect(offset=array.end(), layout="array")
+        return Dialect(offset=bom_bytes(head), layout="indented" if _INDENTED.match(head, bom_bytes(head)) else "lines")
+
+    def read(self, part: Part) -> Iterator[pa.Table]:
+        if part.plan.layout == "lines":
+            yield from super().read(part)
+            return
+        with open_part(part, self.options.encoding) as stream:
+            stream.read(part.plan.offset)
+            for lines in json_values.as_lines(stream, part.plan.layout == "array", self.block_bytes, part.file):
+                check_utf8(lines, part.file, None)
+                for table in self.parse(Rows(lines, part.plan.syntax), part):
+                    part = dataclasses.replace(part, first_row=part.first_row + len(table))
+                    yield table.set_column(table.column_names.index(LINE), LINE, pa.nulls(len(table), pa.int64()))
 
     def parse(self, rows: Rows, part: Part) -> Iterator[pa.Table]:
         is_filled = ~rows.blank()
@@ -132,7 +148,7 @@ def _records(texts: pa.Array) -> tuple[list[Record], dict[int, tuple[str | None,
     """Returns the objects and, by its place, the reason and text of each line that is not one."""
     records, bad = [], dict[int, tuple[str | None, str]]()
     for index, encoded in enumerate(texts.to_pylist()):
-        text = encoded.decode().rstrip("\r\n")
+        text = encoded.decode().strip(" \t\r\n")
         try:
             records.append(_record(text))
         except (ValueError, RecursionError):

@@ -13,7 +13,7 @@ import pyarrow.compute as pc
 
 from recordmill_core import arrays
 
-_LF, _CR = 10, 13
+_LF, _CR, _BACKSLASH = 10, 13, 92
 
 
 @dataclass(frozen=True)
@@ -22,19 +22,34 @@ class Syntax:
 
     delimiter: str = ""
     quote: str = ""
+    has_escapes: bool = False
+    """Whether a backslash stands before each quote and backslash in a quoted cell, as Spark and R write them."""
+    is_aligned: bool = False
+    """Whether any run of spaces and tabs is one delimiter."""
 
     @property
     def spaces(self) -> str:
         return "" if self.delimiter == " " else " \t".replace(self.delimiter, "")
 
     @property
+    def delimiters(self) -> str:
+        return " \t" if self.is_aligned else self.delimiter
+
+    @property
+    def escaped_row(self) -> str:
+        """A pattern for a sound row with escapes."""
+        mark, quote = _any_of(self.delimiters), _any_of(self.quote)
+        cell = rf"(?:{quote}(?:[^\\{quote[1:]}|\\.)*{quote}|[^{quote[1:-1]}{mark[1:]}*)"
+        return rf"^{cell}(?:{mark}{cell})*\s*$"
+
+    @property
     def empty_line(self) -> str:
-        return "^" + _any_of(self.spaces + "\r\n") + "*$"
+        return "^" + _any_of(self.spaces + " \t" * self.is_aligned + "\r\n") + "*$"
 
     @property
     def blank_row(self) -> str:
         """A pattern for a row with nothing in its cells."""
-        space, mark, quote = (_any_of(text) for text in (self.spaces + "\r\n", self.delimiter, self.quote))
+        space, mark, quote = (_any_of(text) for text in (self.spaces + "\r\n", self.delimiters, self.quote))
         cell = f"{space}*(?:{quote}{quote}{space}*)?" if self.quote else f"{space}*"
         return f"^(?:{space}*|{cell}(?:{mark}{cell})+)$" if self.delimiter else self.empty_line
 
@@ -54,13 +69,30 @@ def whole_lines(data: bytes) -> int:
     return max(end, data.rfind(b"\r", end, len(data) - 1) + 1)
 
 
-class Rows:
-    """The rows of text that starts and ends at line ends. `inside` says that it starts within a quoted cell."""
+def _escapes(codes: np.ndarray) -> np.ndarray:
+    """Returns where a backslash escapes the next byte: at the first, third and so on of a run of them."""
+    places = np.flatnonzero(codes == _BACKSLASH)
+    firsts = np.flatnonzero(np.diff(places, prepend=-2) > 1)
+    return places[arrays.ranks(np.diff(firsts, append=len(places))) % 2 == 0]
 
-    def __init__(self, data: bytes, syntax: Syntax, inside: bool = False) -> None:
+
+def is_escaped(codes: np.ndarray, places: np.ndarray) -> np.ndarray:
+    """Marks the places in some bytes that a backslash escapes."""
+    return np.isin(places, _escapes(codes) + 1, kind="table")
+
+
+class Rows:
+    """The rows of text that starts and ends at line ends. `inside` says that it starts within a quoted cell.
+
+    `escaping` marks the bytes among which backslashes escape, where that is not true of the whole file.
+    """
+
+    def __init__(self, data: bytes, syntax: Syntax, inside: bool = False, escaping: np.ndarray | None = None) -> None:
         self._data, self._syntax, self._starts_inside = data, syntax, inside
-        self._bytes = np.frombuffer(data, np.uint8)
-        self._is_space, self._is_edge = _table(syntax.spaces), _table(syntax.delimiter + "\r\n")
+        self._bytes, self._doubled_backslashes = np.frombuffer(data, np.uint8), np.empty(0, np.int64)
+        if syntax.quote and (syntax.has_escapes or escaping is not None):
+            self._double_escaped_quotes(escaping)
+        self._is_space, self._is_edge = _table(syntax.spaces), _table(syntax.delimiters + "\r\n")
         self._find_quotes()
         line_ends = self._line_ends()
         closing = np.flatnonzero(~self._is_inside(line_ends - 1))
@@ -79,6 +111,33 @@ class Rows:
 
     def finished(self) -> np.ndarray:
         return self._bytes[: self.offsets[-1]]
+
+    def _double_escaped_quotes(self, escaping: np.ndarray | None) -> None:
+        """Two quotes take the room of a backslash and a quote, so no offset moves."""
+        places = _escapes(self._bytes[:-1])
+        places = places if escaping is None else places[escaping[places]]
+        self._doubled_backslashes = places[self._bytes[places + 1] == _BACKSLASH]
+        self._bytes = self._bytes.copy()
+        self._bytes[places[self._bytes[places + 1] == ord(self._syntax.quote)]] = ord(self._syntax.quote)
+
+    def with_escapes_where_needed(self) -> "Rows":
+        """Returns the same rows, with escapes read in each line that is sound only with them."""
+        rows = (wrong := self.misquoted())[wrong < len(self)]
+        if not len(rows) or self._syntax.has_escapes or b"\\" not in self._data:
+            return self
+        chosen = np.zeros(len(self), bool)
+        texts = arrays.pack(self._data, self.offsets).take(rows)
+        chosen[rows] = arrays.mask(pc.match_substring_regex(texts, self._syntax.escaped_row))
+        escaping = np.repeat(chosen & (np.diff(self.lines) == 1), np.diff(self.offsets))
+        return Rows(self._data, self._syntax, escaping=np.pad(escaping, (0, len(self._data) - len(escaping))))
+
+    def swallowing(self, width: int) -> np.ndarray:
+        """Returns the rows of several lines whose first and last would each be a whole row, but for the quotes."""
+        if not len(rows := np.flatnonzero(np.diff(self.lines) > 1)):
+            return rows
+        delimiters = np.flatnonzero(self._bytes == ord(self._syntax.delimiter))
+        widths = np.diff(np.searchsorted(delimiters, self._line_ends()), prepend=0) + 1
+        return np.asarray(rows[(widths[self.lines[rows]] == width) & (widths[self.lines[rows + 1] - 1] == width)])
 
     def _line_ends(self) -> np.ndarray:
         is_end = self._bytes == _LF
@@ -128,7 +187,7 @@ class Rows:
     def blank(self, with_delimiters: bool = True) -> np.ndarray:
         """Marks the rows that have nothing in their cells: empty lines and, `with_delimiters`, those like `,,,`."""
         pattern = self._syntax.blank_row if with_delimiters else self._syntax.empty_line
-        may_be_blank = _table(self._syntax.spaces + self._syntax.delimiter + self._syntax.quote + "\r\n")
+        may_be_blank = _table(self._syntax.spaces + self._syntax.delimiters + self._syntax.quote + "\r\n")
         blank = may_be_blank[self._bytes[self.offsets[:-1]]]
         if blank.any():
             rows = arrays.pack(self._data, self.offsets).filter(blank)
@@ -142,7 +201,16 @@ class Rows:
 
     def cleaned(self, dropped: np.ndarray) -> np.ndarray:
         """Returns the finished rows that are not marked, without the spaces around their cells."""
-        starts, ends = [self.offsets[:-1][dropped]], [self.offsets[1:][dropped]]
+        escapes = self._doubled_backslashes[self._is_inside(self._doubled_backslashes)]
+        starts, ends = [self.offsets[:-1][dropped], escapes], [self.offsets[1:][dropped], escapes + 1]
+        cleaned = self._bytes
+        if self._syntax.is_aligned:
+            cleaned = cleaned.copy()
+            run_starts, run_ends = self._runs_of_spaces()
+            beside = np.stack([run_starts - 1, run_ends])
+            is_outer = (_table("\r\n")[cleaned.take(beside, mode="clip")] | self._is_off(beside)).any(0)
+            cleaned[run_starts] = ord(" ")
+            starts, ends = [*starts, run_starts + ~is_outer], [*ends, run_ends]
         if any(space.encode() in self._data for space in self._syntax.spaces):
             is_edge = (self._bytes == ord(self._syntax.delimiter)) | (self._bytes == _LF) | (self._bytes == _CR)
             edges = np.flatnonzero(is_edge)
@@ -151,7 +219,14 @@ class Rows:
             ends += [self._skip_spaces(edges + 1, 1), edges]
         first, lengths = np.concatenate(starts), np.concatenate(ends) - np.concatenate(starts)
         if not lengths.any():
-            return self.finished()
+            return cleaned[: self.offsets[-1]]
         kept = np.ones(len(self._bytes), bool)
         kept[np.repeat(first, lengths) + arrays.ranks(lengths)] = False
-        return self.finished()[kept[: self.offsets[-1]]]
+        return np.asarray(cleaned[: self.offsets[-1]][kept[: self.offsets[-1]]])
+
+    def _runs_of_spaces(self) -> tuple[np.ndarray, np.ndarray]:
+        """Returns where each run outside quotes starts and ends."""
+        is_space = (self._bytes == ord(" ")) | (self._bytes == ord("\t"))
+        starts, ends = np.flatnonzero(np.diff(is_space, prepend=False, append=False)).reshape(-1, 2).T
+        is_outside = ~self._is_inside(starts)
+        return starts[is_outside], ends[is_outside]

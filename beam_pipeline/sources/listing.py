@@ -10,12 +10,12 @@ from typing import Any, NamedTuple
 
 import pyarrow as pa
 
-from beam_pipeline.sources import not_data
+from beam_pipeline.sources import archives, not_data
 from beam_pipeline.sources.base import File
 from beam_pipeline.sources.formats import format_of, without_format
 from beam_pipeline.sources.options import SourceOptions
 from recordmill_core import files
-from recordmill_core.errors import Error, listed, nearest
+from recordmill_core.errors import Error, listed, nearest, suggest
 from recordmill_core.hashing import hash_strings
 
 
@@ -33,10 +33,28 @@ class Listing(NamedTuple):
         ]
 
 
+class _Found(NamedTuple):
+    """A file, which may lie in an archive."""
+
+    path: str
+    stamp: files.Stamp
+    member: str = ""
+    member_bytes: int = 0
+
+    @property
+    def identity(self) -> tuple[str, str]:
+        return self.stamp.real_path, self.member
+
+    @property
+    def size(self) -> int:
+        return self.member_bytes if self.member else self.stamp.size
+
+
 class _Match(NamedTuple):
     root: str
     """The folder that the pattern starts from."""
-    stamps: dict[str, files.Stamp]
+    found: dict[str, _Found]
+    """By path, with an archive as a folder."""
     passed_over: dict[str, str]
     """The reason, by path."""
 
@@ -52,23 +70,31 @@ def list_files(options: SourceOptions, is_output: Callable[[str], bool] = lambda
     if not matches:
         raise Error("the spec has no `source`. Name a file there, or pass `data`.")
     reasons = {path: reason for _, match in matches for path, reason in match.passed_over.items()}
-    found: dict[str, tuple[files.Stamp, str | None]] = {}
-    first_paths: dict[str, str] = {}
+    found: dict[str, tuple[_Found, str | None]] = {}
+    first_paths: dict[tuple[str, str], str] = {}
     for split, match in matches:
-        for path, stamp in match.stamps.items():
-            first = first_paths.setdefault(stamp.real_path, path)
-            if found.setdefault(first, (stamp, split))[1] != split:
+        for path, file in match.found.items():
+            first = first_paths.setdefault(file.identity, path)
+            if found.setdefault(first, (file, split))[1] != split:
                 raise Error(f"source: {path} is in both {found[first][1]!r} and {split!r}.")
             reasons[path] = not_data.LINK
     # A lone file has no salt, so that a table splits alike under any name, in any format, and as a DataFrame.
-    is_lone = options.patterns == list(found) and len(found) == 1
+    is_lone = len(found) == 1 and any(options.patterns in ([path], [file.path]) for path, (file, _) in found.items())
     common = posixpath.commonprefix([match.root.rstrip("/") + "/" for _, match in matches]).rpartition("/")[0]
     salts = [0] if is_lone else _salts([files.relative(path, common) for path in found])
     chosen = [
         File(
-            path, stamp.size, options.format or format_of(path), index, salt, split, _values(path, options), stamp=stamp
+            file.path,
+            file.size,
+            options.format or format_of(path),
+            index,
+            salts[index],
+            split,
+            _values(path, options),
+            stamp=file.stamp,
+            member=file.member,
         )
-        for index, (salt, (path, (stamp, split))) in enumerate(zip(salts, found.items(), strict=True))
+        for index, (path, (file, split)) in enumerate(found.items())
     ]
     passed_over = collections.defaultdict(list)
     for path in sorted(reasons.keys() - found.keys()):
@@ -84,14 +110,46 @@ def _salts(names: Sequence[str]) -> list[int]:
 
 
 def _expand(pattern: str, is_output: Callable[[str], bool]) -> _Match:
+    inside = re.fullmatch(r"(.*?\.zip)(?:/(.*))?", pattern, re.IGNORECASE)
+    if inside and (stamp := files.stamp(inside[1])) is not None:
+        return _expand_archive(inside[1], stamp, inside[2] or "")
     if (stamp := files.stamp(pattern)) is not None:
-        match = _Match(files.parent(pattern), {pattern: stamp}, {})
+        match = _Match(files.parent(pattern), {pattern: _Found(pattern, stamp)}, {})
     else:
         match = _expand_folder(pattern)
-    stamps = {path: stamp for path, stamp in match.stamps.items() if not is_output(stamp.real_path)}
-    if not stamps:
+    found = {path: file for path, file in match.found.items() if not is_output(file.stamp.real_path)}
+    if not found:
         raise Error(f"source: {pattern} is among the files that the job would replace. Choose another --out.")
-    return match._replace(stamps=stamps)
+    return _with_members(match._replace(found=found))
+
+
+def _expand_archive(archive: str, stamp: files.Stamp, pattern: str = "") -> _Match:
+    sizes = archives.sizes_in(archive, stamp)
+    if pattern in sizes:
+        data, passed_over = [pattern], dict[str, str]()
+    else:
+        matched = [path for path in sizes if _matches(path.split("/"), pattern.split("/") if pattern else [])]
+        data, passed_over = not_data.sort_out(None, matched, sizes)
+    if not data:
+        raise Error(f"source: no data file matches {files.join(archive, pattern)}. {suggest(pattern, sizes)}")
+    not_data.refuse_table_formats(archive, data, sizes)
+    found = {f"{archive}/{path}": _Found(archive, stamp, path, sizes[path]) for path in data}
+    return _Match(archive, found, {f"{archive}/{path}": reason for path, reason in passed_over.items()})
+
+
+def _with_members(match: _Match) -> _Match:
+    """Swaps each archive for its files, but for those that also lie unpacked beside it."""
+    unpacked = {(files.name(path), file.size) for path, file in match.found.items()}
+    found, passed_over = {}, dict(match.passed_over)
+    for path, file in match.found.items():
+        if not archives.is_archive(path):
+            found[path] = file
+            continue
+        inner = _expand_archive(path, file.stamp)
+        copies = {name for name, member in inner.found.items() if (files.name(name), member.size) in unpacked}
+        found |= {name: member for name, member in inner.found.items() if name not in copies}
+        passed_over |= inner.passed_over | dict.fromkeys(copies, not_data.UNPACKED)
+    return _Match(match.root, found, passed_over)
 
 
 def _expand_folder(pattern: str) -> _Match:
@@ -106,7 +164,8 @@ def _expand_folder(pattern: str) -> _Match:
         not_data.refuse_table_formats(root, data, everything.keys())
         stamps = _without_links({files.join(root, path): matched[path] for path in data}, files.real(root), root)
         reasons = dict.fromkeys(data, not_data.LINK) | passed_over
-        return _Match(root, stamps, {files.join(root, path): reason for path, reason in reasons.items()})
+        found = {path: _Found(path, stamp) for path, stamp in stamps.items()}
+        return _Match(root, found, {files.join(root, path): reason for path, reason in reasons.items()})
     if steps or files.is_folder(root):
         raise Error(f"source: no data file matches {pattern}.")
     near = nearest(files.name(pattern), files.children(files.parent(pattern)))

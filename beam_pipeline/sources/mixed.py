@@ -1,4 +1,4 @@
-"""A column of Python or JSON values that differ in shape, such as `"a"` beside `["a"]`.
+"""A column of Python or JSON values that differ in shape, such as `"a"` beside `["a"]` or `1`.
 
 An Arrow column has one type, and a cell must be read alike whatever stands beside it. So such a column is a struct
 with a field for each shape, in which the other rows are null. Unlike a union, it can be written to Parquet.
@@ -47,3 +47,9 @@ def shown(cells: pa.Array) -> pa.Array:
     if not is_mixed(cells.type):
         return cells
     return merged(cells, [pa.array(map(as_text, part.to_pylist()), pa.string()) for part in parts(cells)])
+
+
+def for_sample(cells: pa.Array) -> list[pa.Array]:
+    """Returns a column's parts, for inferring how it is written. Numbers and times join the text beside them."""
+    are_singles = not any(pa.types.is_nested(part.type) or arrays.is_bytes(part.type) for part in parts(cells))
+    return [shown(cells)] if are_singles else parts(cells)

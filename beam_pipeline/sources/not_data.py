@@ -13,9 +13,17 @@ from recordmill_core.folder.manifest import CHECKPOINTS, LOGS, Manifest, ModelCa
 from recordmill_core.folder.scratch import PREFIX
 
 HIDDEN, OTHER, LINK, OUTPUT = "hidden", "not data", "links to files that are read", "earlier output of recordmill"
-_HIDDEN = re.compile(r"(^|/)(\.[^/]*|_[^/=]*)(/|$)")
+UNPACKED = "also unpacked beside their archive"
+_HIDDEN = re.compile(r"(^|/)(\.[^/]*|_[^/=]*|~\$[^/]*)(/|$)")
+# Hugging Face and tensorflow-datasets write this file, and others that describe the data, beside the data.
+_DATA_SET_INFO = "dataset_info.json"
+_IN_DATA_SET = re.compile(
+    r"\.labels\.txt$|(^|/)(dataset_info|features|metadata|state|[^/]*\.metadata)\.json$|cache-\w+\.arrow$"
+)
 _OTHER = re.compile(
-    r"(^|/)(readme|licen[cs]e)(\.txt|\.rst)?$|\.(md|ya?ml|py|pyc|crc|html|png|jpe?g|gif|bmp|webp)$", re.IGNORECASE
+    r"(^|/)((readme|licen[cs]e)(\.txt|\.rst)?|(dataset_dict|dataset-metadata|datapackage)\.json)$"
+    r"|\.(md|pdf|ya?ml|py|pyc|crc|html|png|jpe?g|gif|bmp|webp)$",
+    re.IGNORECASE,
 )
 _DESCRIPTIONS = {description.FILE: description for description in (Manifest, ModelCard, Predictions, Results)}
 # Each keeps a log beside its Parquet files, which says that some of their rows are deleted or replaced.
@@ -27,16 +35,22 @@ _TABLE_LOGS = {
 _LOG_FOLDERS = ("_delta_log", "metadata", ".hoodie")
 
 
-def sort_out(root: str, matched: Collection[str], everything: Collection[str]) -> tuple[list[str], dict[str, str]]:
-    """Returns the data among the matched files, and why each other file, or its whole folder, is passed over."""
-    outputs = _earlier_outputs(root, everything)
+def sort_out(
+    root: str | None, matched: Collection[str], everything: Collection[str]
+) -> tuple[list[str], dict[str, str]]:
+    """Returns the data among the matched files, and why each other file, or its whole folder, is passed over.
+
+    An archive's files have no `root`.
+    """
+    outputs = {} if root is None else _earlier_outputs(root, everything)
+    data_sets = {files.parent(path) for path in everything if files.name(path) == _DATA_SET_INFO}
     data: list[str] = []
     in_outputs: list[str] = []
     passed_over: dict[str, str] = {}
     for path in matched:
         if hidden := _HIDDEN.search(path):
             passed_over |= {} if hidden[2].startswith(PREFIX) else {path[: hidden.end()]: HIDDEN}
-        elif _OTHER.search(path):
+        elif _OTHER.search(path) or (files.parent(path) in data_sets and _IN_DATA_SET.search(path)):
             passed_over |= {} if path in outputs else {path: OTHER}
         else:
             (in_outputs if path in outputs else data).append(path)

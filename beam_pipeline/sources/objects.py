@@ -2,7 +2,9 @@
 
 import contextlib
 import datetime
+import decimal
 import functools
+import numbers
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import Any
 
@@ -15,8 +17,10 @@ from recordmill_core import arrays
 from recordmill_core.values import Listlike, as_text
 
 _DEEPEST, _MOST_FIELDS = 32, 100
-# Any other value reads the same as its text does.
+# Any other value, such as a boolean, reads the same as its text does. A number does not, where commas are decimal.
 _FAMILIES: dict[str, Any] = {
+    "text": bool | np.bool_,
+    "number": numbers.Real | decimal.Decimal,
     "dict": dict,
     "list": Listlike,
     "bytes": bytes,
@@ -34,7 +38,11 @@ def _is_null(value: object) -> bool:
 
 @functools.cache
 def _family(kind: type) -> str:
-    return next((name for name, members in _FAMILIES.items() if issubclass(kind, members)), "")
+    return next((name for name, members in _FAMILIES.items() if issubclass(kind, members)), "text")
+
+
+def _families(values: Iterable[Any]) -> set[str]:
+    return set(map(_family, set(map(type, values)) - {type(None)}))
 
 
 def _shape(value: Any) -> Hashable:
@@ -46,17 +54,17 @@ def _shape(value: Any) -> Hashable:
         return family
     if isinstance(value, np.ndarray) and value.dtype != object:
         return frozenset(["list" if value.ndim > 1 else _family(value.dtype.type)])
-    return frozenset(_family(kind) or "text" * issubclass(kind, str) for kind in set(map(type, value)) - {type(None)})
+    return frozenset(_families(value))
 
 
 def from_objects(values: Sequence[Any]) -> pa.Array:
-    """Converts a column exactly. Single values whose types disagree become text, as they would in a CSV file."""
+    """Converts a column exactly. Where its values differ in shape, it is a mixed one."""
     return _column(_with_nones(values), 0)
 
 
 def _column(values: Sequence[Any], depth: int) -> pa.Array:
     """Here and below, a missing value is None."""
-    if not any(map(_family, set(map(type, values)))):
+    if _families(values) in (set(), {"text"}, {"number"}):
         return _singles(values)
     shapes = [None if value is None else _shape(value) for value in values]
     distinct = [shape for shape in dict.fromkeys(shapes) if shape is not None]
@@ -76,7 +84,7 @@ def _items(values: Sequence[Any], depth: int) -> pa.Array:
 
 def _of_one_type(values: Sequence[Any], depth: int, convert_field: _Convert) -> pa.Array:
     present = [value for value in values if value is not None]
-    families = set(map(_family, set(map(type, present))))
+    families = _families(present)
     if depth < _DEEPEST and families == {"dict"} and any(present):
         return _dicts(values, present, depth, convert_field)
     if depth < _DEEPEST and families == {"list"}:
@@ -87,7 +95,7 @@ def _of_one_type(values: Sequence[Any], depth: int, convert_field: _Convert) -> 
 
 def _singles(values: Sequence[Any]) -> pa.Array:
     types = set(map(type, values)) - {type(None)}
-    if len(types) < 2 or types == {int, float} or all(map(_family, types)):
+    if len(types) < 2 or types <= {int, float, np.float64} or _families(values) == {"time"}:
         with contextlib.suppress(pa.ArrowException, OverflowError, UnicodeEncodeError):
             return arrays.whole(pa.array(values, from_pandas=True))
     return _texts(values)

@@ -18,12 +18,16 @@ class SourceOptions(Options):
 
     path: Paths | dict[Text, Paths] = Field(default_factory=list)
     """Files, globs or folders; or those of each split, for data that is already split."""
-    format: Literal["csv", "parquet", "jsonl", "tfrecord"] | None = None
+    format: Literal["csv", "parquet", "jsonl", "tfrecord", "arrow", "excel"] | None = None
     columns: Texts | None = None
     """The column names of a file with no header."""
     delimiter: str | None = None
-    quote: str = '"'
-    """`none` turns quoting off."""
+    """A space also stands for any run of spaces, where the columns are aligned."""
+    quote: str | None = None
+    """`"` by default; `none` turns quoting off."""
+    escape: Literal["backslash", "none"] | None = None
+    """What stands before a quote within a quoted cell, where quotes are not doubled."""
+    sheet: Text | None = None
     decimal: Literal[".", ","] | None = None
     encoding: str = "utf-8"
     skip_rows: NonNegativeInt = 0

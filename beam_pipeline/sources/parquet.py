@@ -20,6 +20,10 @@ _LONG_ENTRY_BYTES = 256
 class Parquet(Source):
     """Reads Parquet, which is cut between row groups."""
 
+    def class_names(self, file: File) -> dict[str, list[str]]:
+        with _open(file) as opened:
+            return class_labels.names_in(pyarrow.parquet.read_schema(opened))
+
     def survey(self, stretch: Part) -> list[Part]:
         if not stretch.file.can_be_cut():
             return [stretch]

@@ -18,7 +18,7 @@ import dataclasses
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -31,7 +31,10 @@ from recordmill_core.errors import Error
 _LINE_END = re.compile(rb"\r\n|\n|\r(?=[^\n])")
 _SURVEY_BYTES = 8 << 20
 _PEEK_BYTES = 1 << 16
-QUOTE_ADVICE = "Close the quote or, if quotes are plain text in this file, set source.quote to none."
+QUOTE_ADVICE = (
+    "Close the quote. If quotes are plain text in this file, set source.quote to none; "
+    'if it writes them as \\", set source.escape to backslash.'
+)
 
 
 @dataclass(frozen=True)
@@ -43,6 +46,8 @@ class Dialect:
     offset: int = 0
     line: int = 1
     keeps_empty_rows: bool = False
+    layout: Literal["lines", "array", "indented"] = "lines"
+    """JSON may be laid out in the last two ways, and cannot then be cut."""
 
     def skipped(self, rows: Rows) -> np.ndarray:
         """Marks the rows that do not count. In a file of one column, an empty line is how a missing cell is written."""
@@ -72,14 +77,15 @@ def too_long(file: File, line: int) -> Error:
     return Error(f"{file}, line {line}: a row is longer than {limits.ROW_BYTES >> 20} MiB, the limit.{advice}")
 
 
-def check_utf8(data: bytes, file: File, first_line: int) -> None:
-    """Raises an Error that names the first line that is not UTF-8."""
+def check_utf8(data: bytes, file: File, first_line: int | None) -> None:
+    """Raises an Error that names the first line that is not UTF-8, if these are the file's own lines."""
     try:
         arrays.pack(data, np.array([0, len(data)])).cast(pa.large_string())
     except pa.ArrowInvalid:
-        line = first_line + data.count(b"\n", 0, len(data.decode(errors="replace").partition("�")[0].encode()))
+        before = data.count(b"\n", 0, len(data.decode(errors="replace").partition("�")[0].encode()))
+        place = file if first_line is None else f"{file}, line {first_line + before}"
         raise Error(
-            f"{file}, line {line}: this is not UTF-8 text. Set source.encoding (such as cp1252 or utf-16) "
+            f"{place}: this is not UTF-8 text. Set source.encoding (such as cp1252 or utf-16) "
             "or, if the file is not text, source.format."
         ) from None
 
@@ -137,8 +143,28 @@ class TextSource(Source):
         if self.options.encoding != "utf-8" or not file.can_be_cut():
             return [Part(file)]
         dialect, step = self.dialect(file), min(self.block_bytes, _SURVEY_BYTES)
+        if dialect.layout != "lines":
+            return [Part(file)]
         starts = range(dialect.offset, file.size, step)
         return [Part(file, start, min(start + step, file.size), plan=dialect) for start in starts]
+
+    def scattered(self, file: File, count: int) -> list[Part]:
+        """Spares the survey by a guess: a stretch starts outside quotes, unless its quotes then make no sense."""
+        first, *others = self.ranges(file) or [Part(file)]
+        if not others:
+            return [Part(file)]
+        size, parts = min(self.block_bytes, (file.size - first.start) // count), []
+        with file.open() as opened:
+            for place in np.linspace(first.start, file.size - size, count).astype(int).tolist():
+                start = place if place == first.start else _next_line(opened, place, file)
+                data = opened.read_at(_next_line(opened, place + size, file) - start, start)
+                rows = Rows(data, first.plan.syntax)
+                if len(rows.misquoted()) or not len(rows):
+                    rows = Rows(data, first.plan.syntax, inside=True)
+                if len(rows) > 1:  # The first may be the end of another.
+                    begin, end = (start + int(offset) for offset in rows.offsets[[int(place > first.start), -1]])
+                    parts.append(Part(file, begin, end, first_row=begin, plan=first.plan))
+        return parts
 
     def survey(self, stretch: Part) -> _Survey:
         """Counts the rows that start in a stretch, both ways: only the stretches before it know which is right."""

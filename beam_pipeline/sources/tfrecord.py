@@ -4,10 +4,11 @@ from collections.abc import Iterator
 
 import pyarrow as pa
 
-from beam_pipeline.sources.base import Part, Source, block, open_part
-from recordmill_core import record_files
+from beam_pipeline.sources.base import File, Part, Source, block, open_part
+from recordmill_core import files, record_files
 
 _DECODED_AT_ONCE = 4096
+_CLASSES_FILE = ".labels.txt"
 _FEATURE_LISTS = "\x01feature_lists"  # No feature has this name.
 
 
@@ -16,6 +17,14 @@ class TFRecord(Source):
 
     has_schema = False
     wraps_values = True
+
+    def class_names(self, file: File) -> dict[str, list[str]]:
+        """tensorflow-datasets writes them beside the records."""
+        folder = files.parent(file.path)
+        names = [name for name in files.children(folder) if name.endswith(_CLASSES_FILE)]
+        return {
+            name.removesuffix(_CLASSES_FILE): files.read_text(files.join(folder, name)).splitlines() for name in names
+        }
 
     def survey(self, stretch: Part) -> list[Part]:
         """Walks the whole file, since only a record's length says where the next one starts."""

@@ -9,50 +9,17 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 import tensorflow as tf
+from exported import IMAGES, SIZE
 from helpers import ALL_TRAIN, read_cells, tensors, write
 
 import recordmill
 from beam_pipeline.kinds import pixels
-
-SIZE = (2, 3)
-RGBA = np.random.default_rng(0).integers(0, 255, (*SIZE, 4), np.uint8).repeat(16, 0).repeat(16, 1)
-RGBA[:16, :, 3], RGBA[16:, :, 3] = 255, 0
-RGB = PIL.Image.fromarray(RGBA).convert("RGB")
-
-
-def saved(image, format, **options):
-    image.save(file := io.BytesIO(), format, **options)
-    return file.getvalue()
-
-
-def turned(format, orientation, endian="<"):
-    exif = PIL.Image.Exif()
-    exif.endian, exif[271], exif[274] = endian, "A camera", orientation
-    return saved(RGB, format, exif=exif.tobytes(), quality=100, lossless=True, subsampling=0)
 
 
 def shown(encoded):
     image = PIL.ImageOps.exif_transpose(PIL.Image.open(io.BytesIO(encoded))).convert("RGBA")
     flat = PIL.Image.alpha_composite(PIL.Image.new("RGBA", image.size, (128, 128, 128)), image)
     return tf.image.resize(np.asarray(flat)[:, :, :3], SIZE, method="area").numpy()
-
-
-IMAGES = {
-    **{f"JPEG turned {number}": turned("JPEG", number) for number in range(10)},
-    **{f"{format} turned": turned(format, 6, ">") for format in ("JPEG", "PNG", "WEBP")},
-    **{
-        f"{format} with alpha": saved(PIL.Image.fromarray(RGBA), format, lossless=True)
-        for format in ("PNG", "WEBP", "BMP", "GIF")
-    },
-    **{f"{format} with a palette": saved(RGB.quantize(6), format) for format in ("PNG", "BMP", "GIF")},
-    **{f"{format} with a clear colour": saved(RGB.quantize(6), format, transparency=2) for format in ("PNG", "GIF")},
-    **{f"{format} in grey": saved(RGB.convert("L"), format) for format in ("PNG", "BMP", "JPEG")},
-    "grey with alpha": saved(PIL.Image.fromarray(RGBA).convert("LA"), "PNG"),
-    "one bit": saved(RGB.convert("1"), "PNG"),
-    "CMYK": saved(RGB.convert("CMYK"), "JPEG"),
-    "WebP": saved(RGB, "WEBP", lossless=True),
-    "BMP": saved(RGB, "BMP"),
-}
 
 
 @pytest.mark.parametrize("name", IMAGES)

@@ -6,28 +6,12 @@ import json
 import numpy as np
 import pytest
 import tensorflow as tf
+from exported import SETS, VECTORS
 from helpers import fails, inferred, read_with, values_of
 from hypothesis import given
 from hypothesis import strategies as st
 
 from beam_pipeline.parsing import spelling
-
-SETS = {
-    "json": ['["wifi", "hot tub", null]', '["wifi"]', "[]"],
-    "list": ["['wifi', 'hot tub', nan]", "['wifi']", "nan"],
-    "tuple": ["('wifi', 'hot tub')", "('wifi',)", "()"],
-    "set": ["{'wifi', 'hot tub'}", "frozenset({'wifi'})", "set()"],
-    "numpy 1": ["['wifi'\n 'hot tub']", "array(['wifi'], dtype='<U4')", "array([], dtype=float64)"],
-    "numpy 2": ["[np.str_('wifi'), np.str_('hot tub')]", "[b'wifi']", "[]"],
-    "postgres": ['{wifi,"hot tub",NULL}', "{wifi}", "{}"],
-    "spark": ["[wifi, hot tub, null]", "[wifi]", "[]"],
-    "scala": ["WrappedArray(wifi, hot tub)", "ArraySeq(wifi)", "WrappedArray()"],
-    "r": ['c("wifi", "hot tub", NA)', "wifi", "character(0)"],
-    "nested json": ['[["wifi"], ["hot tub"]]', '[["wifi"], []]', "[[]]"],
-    "nested postgres": ['{{wifi},{"hot tub"}}', "{{wifi}}", "{}"],
-    "nested spark": ["[[wifi], [hot tub]]", "[[wifi]]", "[[]]"],
-    "bars in brackets": ["[wifi|hot tub]", "[wifi]", "[]"],
-}
 
 
 @pytest.mark.parametrize("cells", SETS.values(), ids=SETS)
@@ -79,21 +63,6 @@ def test_a_model_reads_any_form_that_leaves_no_doubt():
 def test_spaces_in_doubt_ask_for_the_separator():
     with fails("`separator`"):
         inferred("set", ["clear primary", "haze primary", "clear water", "haze water"])
-
-
-VECTORS = [
-    *(
-        "1.5 2 -3",
-        "1.5;2;-3",
-        "(1.5, 2, -3)",
-        "[ 1.5  2.\n -3. ]",
-        '["1.5", "2", "-3"]',
-        "{1.5,2,-3}",
-        "c(1.5, 2L, -3)",
-    ),
-    *("[np.float64(1.5), np.int64(2), np.float32(-3.0)]", "array([ 1.5,  2. , -3. ], dtype=float32)"),
-    *("tensor([1.5, 2., -3.])", "DenseVector([1.5, 2.0, -3.0])", "WrappedArray(1.5, 2.0, -3.0)", "[[1.5], [2], [-3]]"),
-]
 
 
 def test_vectors_in_every_form():
