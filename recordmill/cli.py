@@ -57,8 +57,11 @@ def _can_resume(spec: str, data: str, model: str, overwrite: bool, preparing: di
 @click.option("--label", "labels", multiple=True, metavar="COLUMN", help="The column to predict; may be repeated.")
 @click.option("--out", default="spec.yaml", show_default=True, metavar="FILE", help="Where to write it; - prints it.")
 @click.option("--encoding", help="Of text that is not UTF-8.")
+@click.option("--sheet", help="Of a workbook that has several.")
+@click.option("--delimiter", help="Of CSV, where it is not found.")
+@click.option("--quote", help="Of CSV; none where quotes are plain text.")
 @console.overwrite
-def init(data: str, labels: tuple[str, ...], out: str, encoding: str | None, overwrite: bool) -> None:
+def init(data: str, labels: tuple[str, ...], out: str, overwrite: bool, **source: str | None) -> None:
     """Draft a commented spec from a sample of DATA."""
     from recordmill.draft import draft
     from recordmill_core import files
@@ -66,7 +69,7 @@ def init(data: str, labels: tuple[str, ...], out: str, encoding: str | None, ove
     path = files.resolve(out)
     if out != "-" and files.is_file(path) and not overwrite:
         raise Error(f"{out} already exists. Pass --overwrite to replace it.")
-    drafted = draft(data, labels, {"encoding": encoding} if encoding else {})
+    drafted = draft(data, labels, {option: value for option, value in source.items() if value is not None})
     if out == "-":
         return console.echo(drafted.text(files.parent(path)).rstrip())
     if files.real(path) in map(files.real, drafted.paths):

@@ -1,36 +1,29 @@
 """`init` and `infer`: drafts a spec from a sample of the data, with the reason for each line."""
 
 import collections
-import dataclasses
 import json
 import os
 import re
-import tempfile
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
-import pyarrow as pa
-
 from beam_pipeline.kinds.base import Hints
-from beam_pipeline.parsing import numerals
-from beam_pipeline.rows.inference import join_samples, read_sample
 from beam_pipeline.rows.inputs import paths_in
 from beam_pipeline.sources import frames
-from beam_pipeline.sources.base import FAULT, ORIGIN, File
-from beam_pipeline.sources.columns import ColumnSelection, descend, leaves
+from beam_pipeline.sources.columns import ColumnSelection
 from beam_pipeline.sources.listing import list_files
 from beam_pipeline.sources.options import SourceOptions
-from beam_pipeline.sources.reader import Reader, ReadLog
-from recordmill.guess import Guess, Guesser, gives_away, holds_image_bytes
-from recordmill_core import arrays, files
-from recordmill_core.errors import Error, suggest
+from recordmill.guess import Guess, Guesser
+from recordmill.guess_label import LabelGuesser
+from recordmill.leaks import why_leaks
+from recordmill.sampled import SampledTable
+from recordmill_core import files
+from recordmill_core.errors import Error
 from recordmill_core.options import check
 
 _BARE = re.compile(r"[A-Za-z_][\w./-]*( [\w./-]+)*", re.ASCII)
 _YAML_WORDS = {"y", "n", "yes", "no", "on", "off", "true", "false", "null"}
-_FRAME_ROWS = 20_000
 
 
 def _yaml(value: Any) -> str:
@@ -58,6 +51,7 @@ class Draft:
     columns: dict[str, Guess]
     labels: dict[str, Guess]
     max_rejected: float | None
+    has_made_names: bool
 
     def _with_use(self, use: str) -> dict[str, Guess]:
         return {name: guess for name, guess in self.columns.items() if guess.use == use}
@@ -84,7 +78,8 @@ class Draft:
             for path in self.source["path"]
         ]
         source = self.source | {"path": paths[0] if len(paths) == 1 else paths}
-        lines = [(f"source: {_yaml(source if len(source) > 1 else source['path'])}", "")]
+        why = "it has no header: give the columns their names here and below" if self.has_made_names else ""
+        lines = [(f"source: {_yaml(source if len(source) > 1 else source['path'])}", why)]
         lines.append(("split: {train: 0.8, eval: 0.1, test: 0.1}", "add `key: COLUMN` to keep related rows together"))
         if self.max_rejected:
             lines.append((f"max_rejected: {self.max_rejected}", "some sampled rows lack the label, or cannot be read"))
@@ -101,65 +96,40 @@ class Draft:
         return f"# Drafted from a sample of {self.rows:,} rows. Each comment says why; change what is wrong.\n{body}"
 
 
-def _sample(
-    options: SourceOptions, sources: Sequence[File], labels: Sequence[str]
-) -> tuple[dict[str, pa.Array], int, int]:
-    """Returns every column, with nested fields under dotted names; the number of rows; and how many are faulty."""
-    reader = Reader(options, ColumnSelection(tuple(labels), frozenset(labels), others=True), 8 << 20)
-    blocks = read_sample(reader, sources, log := ReadLog())
-    found: dict[str, list[pa.Array]] = collections.defaultdict(list)
-    for index, block in enumerate(blocks):
-        for column in (name for name in block.column_names if name not in ORIGIN):
-            cells = arrays.whole(block[column])
-            for name in [column] if holds_image_bytes(cells.type) else leaves(column, cells.type):
-                found[name] += [pa.nulls(len(earlier)) for earlier in blocks[len(found[name]) : index]]
-                found[name].append(descend(cells, name.removeprefix(column).split(".")[1:]) or pa.nulls(len(block)))
-    if not blocks:
-        raise Error("the data has no rows.")
-    for label in labels:
-        if label not in log.found:
-            raise Error(f"--label: the data has no column {label!r}. {suggest(label, sorted(found.keys() - {label}))}")
-    rows = sum(map(len, blocks))
-    return (
-        {name: join_samples(pieces) for name, pieces in found.items()},
-        rows,
-        rows - sum(block[FAULT].null_count for block in blocks),
-    )
-
-
 def draft(data: object, labels: Sequence[str], source: Mapping[str, Any]) -> Draft:
     """Samples the data, and guesses each column's kind."""
     paths = paths_in(data)
     options = check(SourceOptions, {**source, "path": paths}, "source")
-    with tempfile.TemporaryDirectory() as folder:
-        if paths:
-            sources = list_files(options).files
-        else:
-            table = frames.to_table(data, ColumnSelection(others=True))
-            spread = np.arange(0, len(table), 1 + len(table) // _FRAME_ROWS)
-            sources = [frames.spill(table.take(spread), f"{folder}/data")]
-        samples, rows, faulty = _sample(options, sources, labels)
-    hints = Hints([files.parent(sources[0].path), os.getcwd()], options.decimal)
-    evidence = [numerals.evidence(sample[:1000])[0] for sample in samples.values() if sample.type == pa.string()]
-    hints = dataclasses.replace(
-        hints, has_decimal_commas=any(votes[","] > max(votes["."], rows // 20) for votes in evidence)
-    )
-    targets = {name: Guesser(name, samples[name], hints).label() for name in labels}
-    columns = {name: Guesser(name, sample, hints).feature() for name, sample in samples.items() if name not in labels}
+    sources = list_files(options).files if paths else [frames.held(frames.to_table(data, ColumnSelection(others=True)))]
+    table = SampledTable.of(options, sources, labels)
+    hints = Hints([files.parent(sources[0].path), os.getcwd()], options.decimal, table.has_decimal_commas)
+    targets = {name: LabelGuesser(name, table, hints).label() for name in labels}
+    columns = {name: Guesser(name, table, hints).feature() for name in table.columns if name not in labels}
     for label, target in targets.items():
         for name, guess in columns.items():
-            is_aligned = len(samples[name]) == len(samples[label])
-            if guess.use == "feature" and (label.startswith(f"{name}.") or (is_aligned and gives_away(guess, target))):
-                guess.use, guess.why = "drop", f"it gives {label!r} away"
+            if guess.use == "feature" and (why := _why_leaks(name, guess, label, target)):
+                guess.use, guess.why = "drop", f"{why} {label!r} away"
             elif guess.use == "keep" and name in ("error", f"{label}_score"):
                 columns[name] = Guess({"kind": "category"}, "an id, under a name that predictions use", "drop")
     if not any(guess.use == "feature" for guess in columns.values()):
         reasons = "; ".join(f"{name!r}: {guess.why}" for name, guess in list(columns.items())[:5])
         raise Error(f"no column is fit to be a feature. {reasons}")
-    lost = faulty + sum(target.values.null_count for target in targets.values() if target.values is not None)
-    allowed = min(1, round(2 * lost / rows + 0.01, 2)) if lost > 0.005 * rows else None
-    given = {**source, "path": paths} if paths else dict(source)
-    return Draft(given, [file.path for file in sources], rows, columns, targets, allowed)
+    lost = table.faulty + sum(target.values.null_count for target in targets.values() if target.values is not None)
+    allowed = min(1, round(2 * lost / table.rows + 0.01, 2)) if lost > 0.005 * table.rows else None
+    given = {
+        **source,
+        **({"path": paths} if paths else {}),
+        **({"columns": table.made_names} if table.made_names else {}),
+    }
+    return Draft(given, [file.path for file in sources], table.rows, columns, targets, allowed, bool(table.made_names))
+
+
+def _why_leaks(name: str, feature: Guess, label: str, target: Guess) -> str:
+    if label.startswith(f"{name}."):
+        return "it gives"
+    if feature.values is None or target.values is None or len(feature.values) != len(target.values):
+        return ""
+    return why_leaks(feature.values, target.values)
 
 
 def infer(data: object, label: str | Sequence[str] = (), **source: Any) -> dict[str, Any]:

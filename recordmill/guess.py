@@ -1,7 +1,8 @@
 """Guesses what one column of a sample holds. Each guess is tried with the kind's own reader, so the draft will run."""
 
+import dataclasses
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
@@ -10,23 +11,30 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from beam_pipeline.kinds import FEATURES
-from beam_pipeline.kinds.base import Hints
+from beam_pipeline.kinds.base import Hints, Kind
 from beam_pipeline.kinds.image import Image
 from beam_pipeline.kinds.measures import Counts
-from beam_pipeline.parsing import cells, numerals
+from beam_pipeline.parsing import cells, dates, numerals, packed, units
 from beam_pipeline.parsing.faults import Faults
 from beam_pipeline.parsing.lists import SEPARATORS, form_of
+from recordmill.sampled import SampledTable, holds_image_bytes
 from recordmill_core import arrays
-from recordmill_core.errors import Error
+from recordmill_core.errors import Error, listed
+from recordmill_core.options import check
 
-_MARKER = re.compile(r"[?*.\-–—_#]+|(?i:unknown|missing|n\.a\.|not available|nil|#value!|#div/0!)")
+_MARKER = re.compile(
+    r"[?*.\-–—_#]+|\\N|#[A-Z/0]+[!?]|Err:\d+|(?i:unknown|missing|n\.a\.|not available|nil|\(null\)|\(blank\))"
+)
 _SENTINELS = (-999, -9999, -99999)
-_ID_NAME = re.compile(r"(?i:(^|[\W_])(id|uuid|guid|key|index))$|[a-z]I[Dd]$|^Unnamed: \d+$")
-_CODE_NAME = re.compile(r"(?i:(^|[\W_])(zip|zipcode|postcode|code))$")
+_KEY_NAME = r"(?i:(^|[\W_])(id|uuid|guid|key))$|[a-z]I[Dd]$"
+_ID_NAME = re.compile(rf"{_KEY_NAME}|(?i:(^|[\W_])index)$")
+_CODE_NAME = re.compile(rf"{_KEY_NAME}|(?i:(^|[\W_])(zip|zipcode|postcode|code))$")
+_INDEX_NAME = re.compile(r"__index_level_\d+__|Unnamed: 0(\.\d+)?|level_0|\.\.\.1")
 _MANY_NUMBERS = r"^[\[(]?\s*([-+]?\d*\.?\d+([eE][-+]?\d+)?\.?[\s,;]+){2,}[-+.\deE]+\s*[\])]?$"
+FLAGS = r"^[\[({]?([01](\.0?)?[\s,;|]+){2,}[01](\.0?)?[\])}]?$"
 _DATE = r"\d[-/. ]+\w+[-/., ]+\d|[A-Za-z]{3} \d+,? \d{4}"
 _IMAGE_STARTS = (b"\xff\xd8\xff", b"\x89PNG", b"GIF8", b"RIFF")
-_FEWEST_ROWS, _CLASSES = 20, 20
+_FEWEST_ROWS, MOST_CLASSES, _MOST_MARKERS = 20, 20, 3
 
 
 @dataclass
@@ -40,61 +48,77 @@ class Guess:
     """The sample as the kind reads it."""
 
 
+def _packing(blobs: pa.Array) -> str:
+    if dtype := packed.tensor_dtype(blobs):
+        return dtype
+    data = b"".join(blobs.drop_null()[:50].to_pylist())
+    with np.errstate(invalid="ignore"):
+        for dtype in ("float32", "float64"):
+            sizes = np.abs(np.frombuffer(data, dtype, len(data) // np.dtype(dtype).itemsize))
+            if len(sizes) and (sizes < 1e9).all() and np.mean((sizes > 1e-12) | (sizes == 0)) > 0.99:
+                return dtype
+    return "uint8"
+
+
 class Guesser:
     """Tries the kinds on one column's sample."""
 
-    def __init__(self, name: str, sample: pa.Array, hints: Hints) -> None:
-        self._name, self._hints, faults = name, hints, Faults()
-        single = cells.single(sample, faults)
+    def __init__(self, name: str, table: SampledTable, hints: Hints) -> None:
+        self._name, self._table, self._hints, faults = name, table, hints, Faults()
+        single = cells.single(sample := table.columns[name], faults)
         self._is_list = bool(faults)
         self._sample = cells.plain(sample) if self._is_list else single
         self._text = pa.nulls(len(sample), pa.string()) if self._is_list else cells.text(single, faults)
         self._is_text = not faults
         self._counts = Counts.of(self._text)
         self._filled = len(self._text) - self._text.null_count
+        self._is_empty = self._sample.null_count == len(self._sample) or (self._is_text and not self._filled)
 
     def feature(self) -> Guess:
-        if self._sample.null_count == len(self._sample) or (self._is_text and not self._filled):
+        if self._is_empty:
             return Guess({"kind": "category"}, "empty in every sampled row", "drop")
+        if _INDEX_NAME.fullmatch(self._name):
+            return Guess({"kind": "category"}, "the index of the frame that was saved", "drop")
         guess = next(self._guesses(), None) or Guess({"kind": "category"}, f"no kind reads {self._sample.type}", "drop")
         if self._is_text and len(self._counts.tokens) == 1 and self._filled == len(self._text):
             return Guess(guess.options, "the same in every sampled row", "drop")
+        if guess.options["kind"] == "boolean" and self._share(r"^\d$") and not self._table.is_whole:
+            return self._try("number", "0 or 1 in the sample, though it may be a count", **self._markers()) or guess
         return Guess({}, why, "keep") if (why := self._why_an_id(guess)) else guess
 
-    def label(self) -> Guess:
-        guess = next(
-            (guess for guess in self._guesses() if guess.options["kind"] in ("boolean", "number", "set")), None
-        )
-        if guess and guess.options["kind"] == "number" and guess.values is not None:
-            distinct = np.unique(arrays.numpy(guess.values.drop_null()))
-            if (
-                len(distinct) <= _CLASSES
-                and (distinct == np.rint(distinct)).all()
-                and len(self._text) > 2 * len(distinct)
-            ):
-                why = f"{len(distinct)} whole numbers, taken as classes; write `number` if they are amounts"
-                return Guess(guess.options | {"kind": "category"}, why, values=self._text)
-        if guess := guess or (self._try("set", "a list of any length") if self._is_list else self._category()):
-            return guess
-        raise Error(f"--label {self._name}: a label must be a category, a set, a boolean or a number.")
+    @property
+    def _has_unit(self) -> bool:
+        return len(units.units_of(self._counts.tokens).drop_null()) > 0
 
     def _try(self, kind: str, why: str, **options: Any) -> Guess | None:
+        return self._tried(FEATURES, {"kind": kind, **options}, why)
+
+    def _tried(self, kinds: Mapping[str, type[Kind]], given: dict[str, Any], why: str) -> Guess | None:
         """Returns the guess if the kind reads nearly every cell."""
-        given = {"kind": kind, **options}
         try:
-            column = (
-                FEATURES[kind].model_validate(given).infer_options(self._sample, self._hints).reader.read(self._sample)
-            )
+            kind = check(kinds[given["kind"]], given, self._name).infer_options(self._sample, self._hints)
         except Error:
             return None
+        column = kind.reader.read(self._sample)
         faulty = np.logical_or.reduce([fault.rows for fault in column.faults]).mean() if column.faults else 0
-        is_read = faulty <= 0.002 and column.values.null_count < len(self._sample)
+        # A cell that a boolean cannot read is more likely a third value than a slip.
+        is_read = faulty <= (0 if given["kind"] == "boolean" else 0.002) and column.values.null_count < len(
+            self._sample
+        )
         return Guess(given, why, values=column.values) if is_read else None
 
     def _guesses(self) -> Iterator[Guess]:
         tests: list[Callable[[], Guess | None]] = [self._image, self._floats]
         if self._is_text:
-            tests += [self._boolean, self._number, self._datetime, self._set, self._free_text, self._category]
+            tests += [
+                self._boolean,
+                self._compact_datetime,
+                self._number,
+                self._datetime,
+                self._set,
+                self._free_text,
+                self._category,
+            ]
         elif self._is_list:
             tests.append(lambda: self._try("set", "a list of any length"))
         return filter(None, (test() for test in tests))
@@ -104,14 +128,24 @@ class Guesser:
         return float(self._counts.counts[matches].sum() / max(1, self._filled))
 
     def _markers(self) -> dict[str, list[str]]:
-        odd = self._counts.tokens.filter(pc.match_substring_regex(self._counts.tokens, r"^\D+$"))
+        odd = self._counts.tokens.filter(cells.matches(self._counts.tokens, r"^\D+$|^#|^Err:"))
         found = [token for token in odd[:1000].to_pylist() if _MARKER.fullmatch(token)]
         return {"missing": found} if found else {}
 
+    def _markers_among_numbers(self) -> dict[str, list[str]]:
+        """A few words among many numbers stand for gaps, whatever they say."""
+        tokens, known = cells.trimmed(self._counts.tokens).drop_null(), self._markers().get("missing", [])
+        words = tokens.filter(~cells.matches(tokens, r"\d") & ~cells.is_in(tokens, known))
+        is_few = 0 < len(words) <= _MOST_MARKERS and len(tokens) > MOST_CLASSES and self._share(r"\d") > 0.5
+        return {"missing": [*known, *words.to_pylist()]} if is_few else self._markers()
+
     def _image(self) -> Guess | None:
-        values = pc.struct_field(self._sample, "bytes") if holds_image_bytes(self._sample.type) else (self._sample)
-        if arrays.is_bytes(values.type) and all(
-            blob.startswith(_IMAGE_STARTS) for blob in values.drop_null()[:20].to_pylist()
+        if holds_image_bytes(self._sample.type):
+            few = self._sample.drop_null()[:20]
+            faults = Image().infer_options(few, self._hints).reader.read(few).faults
+            return None if any(fault.rows.all() for fault in faults) else Guess({"kind": "image"}, "images")
+        if arrays.is_bytes(self._sample.type) and all(
+            blob.startswith(_IMAGE_STARTS) for blob in self._sample.drop_null()[:20].to_pylist()
         ):
             return Guess({"kind": "image"}, "encoded images")
         if self._share(r"(?i)\.(jpe?g|png|gif|bmp|webp)$") > 0.9 and not self._share("://"):
@@ -121,31 +155,34 @@ class Guesser:
         return None
 
     def _floats(self) -> Guess | None:
-        options = {}
-        if self._is_list:
-            items = self._sample
-            while arrays.is_list(items.type):
-                items = items.flatten()
+        options, items = {}, self._sample
+        while arrays.is_list(items.type):
+            items = items.flatten()
+        is_framed = self._is_list and arrays.is_list(self._sample.type.value_type)
+        if arrays.is_bytes(items.type):
+            cells.text(items, not_text := Faults())
+            if not not_text and not cells.holds(items.cast(pa.large_binary()), "\0"):
+                return None
+            options["packed"], is_framed = _packing(items), self._is_list
+        elif self._is_list:
             if not pa.types.is_floating(items.type) and not pa.types.is_integer(items.type):
                 return None
-        elif arrays.is_bytes(self._sample.type) and not self._is_text:
-            options["packed"] = self._packing()
-        elif self._share(_MANY_NUMBERS) < 0.5 or not self._share(r"\d\.\d"):
+        elif not self._are_many_numbers():
             return None
-        packed = f", as raw bytes that look like {options['packed']}" if options else ""
+        how = f", as raw bytes that look like {options['packed']}" if options else ""
+        if is_framed:
+            return self._try("sequence", f"steps that each hold numbers{how}", **options)
         if (guess := self._try("vector", "", **options)) and guess.values is not None:
             size = pc.max(pc.list_value_length(guess.values)).as_py()
-            return Guess({"kind": "vector", "size": size, **options}, f"{size:,} numbers in every row{packed}")
-        return self._try("sequence", f"lists of numbers that differ in length{packed}", **options)
+            return Guess({"kind": "vector", "size": size, **options}, f"{size:,} numbers in every row{how}")
+        return self._try("sequence", f"lists of numbers that differ in length{how}", **options)
 
-    def _packing(self) -> str:
-        data = b"".join(self._sample.drop_null()[:50].to_pylist())
-        with np.errstate(invalid="ignore"):
-            for dtype in ("float32", "float64"):
-                sizes = np.abs(np.frombuffer(data, dtype, len(data) // np.dtype(dtype).itemsize))
-                if len(sizes) and (sizes < 1e9).all() and np.mean((sizes > 1e-12) | (sizes == 0)) > 0.99:
-                    return dtype
-        return "uint8"
+    def _are_many_numbers(self) -> bool:
+        """Whole numbers are more likely the tokens of a set, unless they are flags."""
+        if self._share(FLAGS) > 0.9:
+            return True
+        is_listed = form_of(self._text) not in (None, "delimited") or self._share(_MANY_NUMBERS) >= 0.5
+        return is_listed and self._share(r"\d\.[\d\s,\]]") > 0
 
     def _boolean(self) -> Guess | None:
         guess = self._try("boolean", "yes or no", **self._markers()) if len(self._counts.tokens) <= 8 else None
@@ -154,21 +191,29 @@ class Guesser:
     def _number(self) -> Guess | None:
         if self._share(r"^0\d+$"):
             return self._try("category", "codes with leading zeros, which a number would lose")
-        markers = self._markers()
+        markers = self._markers_among_numbers()
         guess = self._try("number", "numbers", **markers)
-        if not guess and (doubtful := numerals.evidence(self._text)[1]):
+        if not guess and len(currencies := units.units_of(self._counts.tokens).drop_null().unique()) > 1:
+            return Guess(
+                {"kind": "number"}, f"amounts in {listed(currencies.to_pylist())}; convert them to one", "drop"
+            )
+        if not guess and (doubtful := numerals.evidence(pc.utf8_trim(self._text, "$€£¥% "))[1]):
             mark = "," if self._hints.has_decimal_commas else "."
             why = f"numbers; check that {mark!r} is the decimal mark in {doubtful.popitem()[1]}"
             guess = self._try("number", why, decimal=mark, **markers)
         if not guess or guess.values is None:
             return None
         values = np.unique(arrays.numpy(guess.values.drop_null()))
-        if _CODE_NAME.search(self._name) and (values == np.rint(values)).all():
+        if _CODE_NAME.search(self._name) and not self._has_unit and (values == np.rint(values)).all():
             return self._try("category", "whole numbers that its name says are codes", **markers)
         if len(values) > 2 and values[0] in _SENTINELS and values[1] > values[0] / 2:
             guess.options["missing"] = [*markers.get("missing", ()), str(int(values[0]))]
         guess.why = f"numbers from {values[0]:.6g} to {values[-1]:.6g}" if guess.why == "numbers" else guess.why
         return guess
+
+    def _compact_datetime(self) -> Guess | None:
+        is_compact = self._share(dates.COMPACT[dates.SURE_COMPACT]) > 0.9
+        return self._try("datetime", "dates or times", **self._markers()) if is_compact else None
 
     def _datetime(self) -> Guess | None:
         if pa.types.is_temporal(self._sample.type):
@@ -177,13 +222,20 @@ class Guesser:
             return None
         if guess := self._try("datetime", "dates or times", **self._markers()):
             return guess
-        if guess := self._try("datetime", "dates, but say whether the day or the month is first", format="day-first"):
-            guess.use = "drop"
-        return guess
+        doubts: dict[str, dict[str, Any]] = {
+            "which century their years are in": {"first_year": 1950},
+            "whether the day or the month is first": {"format": "day-first"},
+            "their order and their century": {"format": "day-first", "first_year": 1950},
+        }
+        for doubt, options in doubts.items():
+            if guess := self._try("datetime", f"dates, but say {doubt}", **options, **self._markers()):
+                return dataclasses.replace(guess, use="drop")
+        return None
 
     def _set(self) -> Guess | None:
         if form_of(self._text) != "delimited":
-            return self._try("set", "printed lists")
+            dropped = Guess({"kind": "text"}, "printed lists of records; take a field out with a step", "drop")
+            return self._try("set", "printed lists") or dropped
         for mark in SEPARATORS:
             if self._share(re.escape(mark)) > 0.05:
                 items = pc.utf8_trim_whitespace(pc.split_pattern(self._counts.tokens, mark).flatten())
@@ -216,36 +268,8 @@ class Guesser:
             return "named like an id, and seldom repeated"
         if kind == "category":
             return "different in nearly every row" if distinct > 0.95 * self._filled else ""
-        is_counting = is_whole and np.mean(np.diff(arrays.numpy(guess.values.drop_null())) == 1) > 0.95
-        return "it counts the rows" if is_counting else ""
-
-
-def gives_away(feature: Guess, label: Guess) -> bool:
-    """Tells whether a feature all but settles the label, in more rows than chance or rarity explains."""
-    if (
-        feature.values is None
-        or label.values is None
-        or arrays.is_list(feature.values.type)
-        or arrays.is_list(label.values.type)
-    ):
-        return False
-    known = label.values.is_valid()
-    given, truth = feature.values.filter(known), label.values.filter(known)
-    if len(truth) < _FEWEST_ROWS:
-        return False
-    if pa.types.is_floating(given.type) and pa.types.is_floating(truth.type):
-        pairs = np.stack([arrays.numpy(given), arrays.numpy(truth)])[:, arrays.mask(given.is_valid())]
-        if pairs.shape[1] >= _FEWEST_ROWS and pairs.std(1).all() and abs(np.corrcoef(pairs)[0, 1]) > 0.9999:
-            return True
-    groups, classes = (
-        arrays.numpy(values.dictionary_encode("encode").indices).astype(np.int64) for values in (given, truth)
-    )
-    distinct = len(np.unique(groups))
-    return bool(
-        classes.any() and distinct <= len(groups) / 10 and len(np.unique(groups * len(groups) + classes)) == distinct
-    )
-
-
-def holds_image_bytes(cell_type: pa.DataType) -> bool:
-    """Tells whether cells are structs with `bytes`, as Hugging Face writes images."""
-    return pa.types.is_struct(cell_type) and "bytes" in cell_type.names
+        if not is_whole or len(numbers := arrays.numpy(guess.values)) != len(self._table.places):
+            return ""
+        is_in_step = np.mean(np.diff(numbers) == np.diff(self._table.places)) > 0.5 and 2 * distinct > len(numbers)
+        is_shuffled = distinct == len(numbers) and np.ptp(numbers) < 1.5 * self._table.rows_read
+        return "it counts the rows" if is_in_step or is_shuffled else ""
