@@ -27,10 +27,10 @@ _R_EMPTY = "character|numeric|integer|logical"
 _CALLS = rf"(?:np\.)?array|tensor|list|set|frozenset|c|DenseVector|{_SPARK_LISTS}|{_SCALARS}|{_R_EMPTY}"
 _ARGUMENTS = r"\],\s*(?:shape=\([\d, ]*\),?\s*)?dtype=[^()]*\)"
 _DOUBLE_QUOTED, _SINGLE_QUOTED = r'"(?:[^"\\]|\\(?s:.))*"', r"'(?:[^'\\]|\\(?s:.))*'"
-_QUOTED = f"{_DOUBLE_QUOTED}|{_SINGLE_QUOTED}"
+_QUOTED_BY = {'"': _DOUBLE_QUOTED, "'": _SINGLE_QUOTED}
 _NULLS = ("None", "null", "NULL", "nan", "NaN", "np.nan", "NA", "<NA>")
 _WORDS = rf"{'|'.join(_NULLS)}|(?i:true|false)|np\.(?:True|False)_|-?inf"
-_ITEM = rf"(?:[bu]?(?:{_QUOTED})|[-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?L?|{_WORDS})"
+_ITEM = rf"(?:[bu]?(?:{_DOUBLE_QUOTED}|{_SINGLE_QUOTED})|[-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?L?|{_WORDS})"
 _OPEN, _CLOSE = rf"(?:[\[({{]|(?:{_CALLS})\()", rf"(?:[\])}}]|{_ARGUMENTS})"
 _GAP = rf"(?:[\s,]|{_OPEN}|{_CLOSE})"
 LITERAL = rf"^{_OPEN}{_GAP}*(?:{_ITEM}(?:{_GAP}+{_ITEM})*{_GAP}*)?{_CLOSE}$"
@@ -76,25 +76,29 @@ def _among(data: np.ndarray, characters: bytes) -> np.ndarray:
     return np.frombuffer(data.tobytes().translate(_flags(characters)), bool)
 
 
-def _pieces(text: pa.Array, gaps: bytes, quoted: str = "") -> _Pieces:
-    """Cuts at runs of `gaps`, except within what matches `quoted`, which loses its quotes."""
-    if quoted:
-        text = pc.replace_substring_regex(text.cast(pa.large_binary()), quoted, b"\xff\\0\xff")
+def _pieces(text: pa.Array, gaps: bytes, quotes: str = "") -> _Pieces:
+    """Cuts at runs of `gaps`, except between `quotes`, which are left out."""
+    held = [quote for quote in quotes if cells.holds(text, quote)]
+    mark, padding = ord(held[0]) if held else _MARK, 0
+    if len(held) > 1 or (held and cells.holds(text, "\\")):
+        # Not every quote opens or closes, so those that do get a mark beside them.
+        pattern, mark, padding = "|".join(map(_QUOTED_BY.__getitem__, held)), _MARK, 1
+        text = pc.replace_substring_regex(text.cast(pa.large_binary()), pattern, b"\xff\\0\xff")
     data, offsets = arrays.unpack(text)
-    is_kept = ~_among(data, gaps + bytes([_MARK]))
-    if quoted:
-        is_kept |= np.logical_xor.accumulate(data == _MARK)
+    is_kept = ~_among(data, gaps + bytes([mark]))
+    if held:
+        is_kept |= np.logical_xor.accumulate(data == mark)
     is_joined = np.zeros(len(data) + 1, bool)
     is_joined[1:-1] = is_kept[1:] & is_kept[:-1]
     is_joined[offsets] = False
     starts, ends = np.flatnonzero(is_kept & ~is_joined[:-1]), np.flatnonzero(is_kept & ~is_joined[1:]) + 1
     is_quoted = np.zeros(len(starts), bool)
-    if quoted:
-        is_quoted = (data.take(ends, mode="clip") == _MARK) & (ends < len(data))
-        opening = np.flatnonzero(data == _MARK)[::2]
-        dropped = opening + 2 - starts[is_quoted]
+    if held:
+        is_quoted = (data.take(ends, mode="clip") == mark) & (ends < len(data))
+        inner_starts = np.flatnonzero(data == mark)[::2] + 1 + padding
+        dropped = inner_starts - starts[is_quoted]
         is_kept[np.repeat(starts[is_quoted], dropped) + arrays.ranks(dropped)] = False
-        starts[is_quoted], ends[is_quoted] = opening + 2, ends[is_quoted] - 1
+        starts[is_quoted], ends[is_quoted] = inner_starts, ends[is_quoted] - padding
         is_kept[ends[is_quoted]] = False
     items = arrays.pack(data[is_kept], arrays.offsets_of(ends - starts).astype(np.int32)).view(pa.string())
     return _Pieces(items, starts, ends, is_quoted, data, offsets)
@@ -108,11 +112,11 @@ def _calls(pieces: _Pieces, names: str) -> np.ndarray:
     return np.asarray(marked)
 
 
-def _literal_pieces(text: pa.Array, gaps: bytes, quoted: str = "") -> tuple[_Pieces, np.ndarray]:
+def _literal_pieces(text: pa.Array, gaps: bytes, quotes: str = "") -> tuple[_Pieces, np.ndarray]:
     """Returns the items alone, and marks those in a call of their own, such as `np.float64(1.5)`."""
     if cells.holds(text, "="):
         text = pc.replace_substring_regex(text, _ARGUMENTS, "])")
-    pieces = _pieces(text, gaps, quoted)
+    pieces = _pieces(text, gaps, quotes)
     if not cells.holds(text, "("):
         return pieces, np.zeros(len(pieces.text), bool)
     is_item = ~_calls(pieces, _CALLS) & ~np.roll(_calls(pieces, _R_EMPTY), 1)
@@ -121,7 +125,7 @@ def _literal_pieces(text: pa.Array, gaps: bytes, quoted: str = "") -> tuple[_Pie
 
 def literal_items(text: pa.Array) -> pa.Array:
     """Takes cells that match LITERAL. Returns a list of texts for each, with nested lists joined."""
-    pieces, _ = _literal_pieces(text, _OPENERS + _CLOSERS + _SPACES + b",", _QUOTED)
+    pieces, _ = _literal_pieces(text, _OPENERS + _CLOSERS + _SPACES + b",", "'\"")
     items, is_bare = pieces.text, ~pieces.is_quoted
     if cells.holds(items, "\\"):
         items = cells.changed(items, arrays.mask(pc.match_substring(items, "\\")), _unescaped)
@@ -146,7 +150,7 @@ def _unescape(text: str) -> str:
 
 def postgres_items(text: pa.Array) -> pa.Array:
     """Takes cells that match POSTGRES, and does as `literal_items` does."""
-    pieces = _pieces(text, b"{},", _DOUBLE_QUOTED)
+    pieces = _pieces(text, b"{},", '"')
     items = arrays.blank(pieces.text, ~pieces.is_quoted & cells.is_in(pieces.text, ["NULL"]))
     if cells.holds(items, "\\"):
         items = pc.replace_substring_regex(items, r"\\((?s:.))", r"\1")

@@ -214,7 +214,7 @@ def _headed(rows: list[_Cells], selection: set[str]) -> tuple[_Score, tuple[str,
         if score == (len(selection), True):
             break
     names = _fitted([cell.strip() for cell in rows[best]], rows[best + 1 :])
-    return (score[0], width > 1 and share > 0.5, share, width), names, best + 1
+    return (score[0], min(width, len(names)) > 1 and share > 0.5, share, width), names, best + 1
 
 
 def _filled_width(rows: list[_Cells], width: int) -> int:

@@ -156,3 +156,8 @@ def test_the_files_that_describe_a_data_set_are_not_its_rows():
     write("set/train", dict.fromkeys(others, '{\n "name": "set"\n}') | {"data-00000-of-00001.arrow": FILES["in.arrow"]})
     write("set", {"dataset_dict.json": "{}"})
     assert read_cells("set", FEATURES) == (EXPECTED, [])
+
+
+def test_a_lone_column_of_sets_is_not_cut_at_their_bars():
+    write(".", {"in.csv": "tags\na|b\nc|d\ne|f\n"})
+    assert read_cells("in.csv", {"tags": "set"}) == ({"tags": [["a", "b"], ["c", "d"], ["e", "f"]]}, [])
