@@ -9,11 +9,13 @@ from dataclasses import dataclass
 from typing import Any
 
 from beam_pipeline.kinds.base import Hints
+from beam_pipeline.kinds.measures import Counts
 from beam_pipeline.rows.inputs import paths_in
 from beam_pipeline.sources import frames
 from beam_pipeline.sources.columns import ColumnSelection
 from beam_pipeline.sources.listing import list_files
 from beam_pipeline.sources.options import SourceOptions
+from beam_pipeline.spec.splits import Split
 from recordmill.guess import Guess, Guesser
 from recordmill.guess_label import LabelGuesser
 from recordmill.leaks import why_leaks
@@ -22,6 +24,7 @@ from recordmill_core import files
 from recordmill_core.errors import Error
 from recordmill_core.options import check
 
+_SMALL_ROWS, _LOPSIDED = 5000, 0.125
 _BARE = re.compile(r"[A-Za-z_][\w./-]*( [\w./-]+)*", re.ASCII)
 _YAML_WORDS = {"y", "n", "yes", "no", "on", "off", "true", "false", "null"}
 
@@ -52,6 +55,11 @@ class Draft:
     labels: dict[str, Guess]
     max_rejected: float | None
     has_made_names: bool
+    stratify: str | None
+
+    @property
+    def _split(self) -> dict[str, Any]:
+        return {**Split().shares, **({} if self.stratify is None else {"stratify": self.stratify})}
 
     def _with_use(self, use: str) -> dict[str, Guess]:
         return {name: guess for name, guess in self.columns.items() if guess.use == use}
@@ -64,6 +72,7 @@ class Draft:
     def spec(self) -> dict[str, Any]:
         spec = {
             "source": self.source,
+            "split": self._split if self.stratify is not None else None,
             "keep": list(self._with_use("keep")),
             "features": {name: _short(guess.options) for name, guess in self._with_use("feature").items()},
             "labels": {name: _short(guess.options) for name, guess in self.labels.items()},
@@ -80,7 +89,8 @@ class Draft:
         source = self.source | {"path": paths[0] if len(paths) == 1 else paths}
         why = "it has no header: give the columns their names here and below" if self.has_made_names else ""
         lines = [(f"source: {_yaml(source if len(source) > 1 else source['path'])}", why)]
-        lines.append(("split: {train: 0.8, eval: 0.1, test: 0.1}", "add `key: COLUMN` to keep related rows together"))
+        advice = "add" if self.stratify is None else "each class gets its share; or else use"
+        lines.append((f"split: {_yaml(self._split)}", f"{advice} `key: COLUMN` to keep related rows together"))
         if self.max_rejected:
             lines.append((f"max_rejected: {self.max_rejected}", "some sampled rows lack the label, or cannot be read"))
         if kept := self._with_use("keep"):
@@ -121,7 +131,25 @@ def draft(data: object, labels: Sequence[str], source: Mapping[str, Any]) -> Dra
         **({"path": paths} if paths else {}),
         **({"columns": table.made_names} if table.made_names else {}),
     }
-    return Draft(given, [file.path for file in sources], table.rows, columns, targets, allowed, bool(table.made_names))
+    uneven = (name for name, target in targets.items() if not options.explode and _splits_unevenly(target, table))
+    return Draft(
+        given,
+        [file.path for file in sources],
+        table.rows,
+        columns,
+        targets,
+        allowed,
+        bool(table.made_names),
+        next(uneven, None),
+    )
+
+
+def _splits_unevenly(label: Guess, table: SampledTable) -> bool:
+    """Tells whether chance could leave a split with well under its share of a class."""
+    if label.options["kind"] not in ("category", "boolean") or label.values is None:
+        return False
+    counts = Counts.of(label.values).counts
+    return bool(table.rows_read <= _SMALL_ROWS or counts.min() < _LOPSIDED * counts.max())
 
 
 def _why_leaks(name: str, feature: Guess, label: str, target: Guess) -> str:

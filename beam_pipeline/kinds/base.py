@@ -158,6 +158,11 @@ class Kind(Options, abc.ABC):
         """Whether it can be an ingredient."""
         return False
 
+    @property
+    def is_categorical(self) -> bool:
+        """Whether each row has one of a few values, by which a split can be stratified."""
+        return False
+
     def add_hints(self, hints: Hints) -> Hints:
         """Returns the hints with what this column's inferred options show of the others."""
         return hints

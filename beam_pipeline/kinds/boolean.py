@@ -63,6 +63,10 @@ class Boolean(Kind):
         return True
 
     @property
+    def is_categorical(self) -> bool:
+        return True
+
+    @property
     def storage(self) -> Storage:
         return _STORAGE
 

@@ -24,6 +24,10 @@ class Category(WithVocabulary):
     def gives_one_id(self) -> bool:
         return True
 
+    @property
+    def is_categorical(self) -> bool:
+        return True
+
     def measure(self, values: pa.ChunkedArray) -> Measure:
         return Measure(tokens=Counts.of(values) if self.is_counted else None)
 
@@ -49,6 +53,10 @@ class CategoryLabel(WithClasses):
     @property
     def reading_options(self) -> tuple[object, ...]:
         return ("indexed",) if self.indexed else ()
+
+    @property
+    def is_categorical(self) -> bool:
+        return True
 
     def read(self, raw: pa.Array, faults: Faults) -> pa.Array:
         return self.class_names(self.tokens(raw, faults), faults)

@@ -36,6 +36,7 @@ _SAVED_METADATA = ".tft_metadata"  # Where tf.Transform leaves it, inside the sa
 _SCHEMA = "schema.pbtxt"
 _REASONS_REPORTED, _REASONS_NOTED = 20, 3
 _RARE_SHARE = 0.02
+_FEW_CLASSES, _FEW_ROWS, _MINORITY_SHARE = 5, 10, 0.1
 
 
 class _Graph(NamedTuple):
@@ -197,5 +198,17 @@ def _concerns(tally: Tally, profiles: Mapping[str, Profile], targets: Mapping[st
             yield f"{name}: {empty:,} rows have an empty set. If they are unlabelled, drop them with a step."
         if target.task == "boolean" and 0 < (share := min(target.counts) / sum(target.counts)) < _RARE_SHARE:
             yield f"{name}: its rarer side has {share:.2%} of the training rows, so accuracy will say little."
+        yield from _thin_classes(name, target, splits)
     rows = {name: split.rows for name, split in splits.items()}
     yield from (f"{name}: {concern}" for name, field in profiles.items() for concern in field.concerns(rows))
+
+
+def _thin_classes(label: str, target: Target, splits: Mapping[str, SplitStatistics]) -> Iterator[str]:
+    """Says where a held-out split has so few rows of a rare class that its metrics are mostly chance."""
+    if target.task not in ("boolean", "category") or len(target.classes) > _FEW_CLASSES:
+        return
+    count, rarest = min(zip(target.counts, target.classes, strict=True))
+    held_out = {name: split.measures[label].classes[rarest] for name, split in splits.items() if split.rows}
+    thin = [f"{rows} in {name}" for name, rows in held_out.items() if name != "train" and rows < _FEW_ROWS]
+    if thin and 0 < count < _MINORITY_SHARE * sum(target.counts):
+        yield f"{label}: few rows are {rarest!r} ({', '.join(thin)}), so metrics will be rough. See split.stratify."

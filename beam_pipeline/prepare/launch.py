@@ -8,6 +8,7 @@ import json
 import threading
 from collections.abc import Sequence
 
+from beam_pipeline.prepare.census import needs_census
 from beam_pipeline.prepare.plan import ENTRIES, Compression, Plan, Provenance, checked_code, plan_writing
 from beam_pipeline.rows import step_pool
 from beam_pipeline.rows.inference import infer_layout
@@ -100,7 +101,7 @@ def prepare(
         provenance = Provenance(compression, listing.notes, recipe, reused)
         counts_folder = files.join(temp, "counts") if flags.is_local else None
         writing = plan_writing(layout, sources, staging, flags.workers, provenance, counts_folder)
-        plan = Plan(writing, provenance, materialize, temp)
+        plan = Plan(writing, provenance, materialize, temp, needs_census(layout, sources, limit))
         import_transform()
         for function in loaded.train.functions:
             code.load(function, "train")

@@ -10,6 +10,7 @@ from beam_pipeline.analysis.analyze import Analyze
 from beam_pipeline.analysis.statistics import Statistics
 from beam_pipeline.analysis.vocabularies import Vocabularies
 from beam_pipeline.prepare.assemble import assemble
+from beam_pipeline.prepare.census import take_census
 from beam_pipeline.prepare.checks import RowChecks
 from beam_pipeline.prepare.inventory import take_inventory
 from beam_pipeline.prepare.materialize import materialize
@@ -20,6 +21,7 @@ from beam_pipeline.rows.inference import naming_spec_key
 from beam_pipeline.runner.adding import add_up
 from beam_pipeline.sources.tasks import Task
 from beam_pipeline.spec.spec import Spec
+from beam_pipeline.spec.strata import Cuts, cuts_of
 from recordmill_core import files
 from recordmill_core.folder.manifest import Manifest
 from recordmill_core.folder.staging import Staging
@@ -46,8 +48,8 @@ def _shards(manifest: Manifest) -> Iterator[tuple[str, str]]:
     return ((name, path) for name, split in manifest.splits.items() for path in split.files)
 
 
-def _write(task: Task, writing: Writing) -> Iterator[object]:
-    for output in write_task(task, writing):
+def _write(task: Task, writing: Writing, cuts: Cuts | None) -> Iterator[object]:
+    for output in write_task(task, writing, cuts):
         yield output if isinstance(output, Tally) else TaggedOutput("counts", output)
 
 
@@ -68,7 +70,13 @@ class WriteDataFolder(beam.PTransform):
     def expand(self, tasks: beam.PCollection) -> beam.PCollection:
         writing = self._plan.writing
         layout, staging = writing.layout, writing.staging
-        written = tasks | "ReadTypeAndWrite" >> beam.FlatMap(_write, writing).with_outputs("counts", main="tallies")
+        cuts = None
+        if self._plan.takes_census:
+            censuses = tasks | "TakeCensus" >> beam.FlatMap(take_census, layout, staging) | beam.combiners.ToList()
+            cuts = AsSingleton(censuses | "CutClasses" >> beam.Map(cuts_of, layout.spec.splitter))
+        written = tasks | "ReadTypeAndWrite" >> beam.FlatMap(_write, writing, cuts).with_outputs(
+            "counts", main="tallies"
+        )
         tally = (
             written.tallies
             | "AddTallies" >> add_up(Tally, staging)

@@ -57,6 +57,8 @@ class Plan:
     materialize: bool
     temp: str
     """A folder for tf.Transform, and for a local run's counts."""
+    takes_census: bool = False
+    """Whether the rows are read twice, so that a stratified split is exact."""
 
 
 def checked_code(spec: Spec) -> Code:

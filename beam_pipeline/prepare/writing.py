@@ -12,6 +12,7 @@ import pyarrow as pa
 from beam_pipeline.analysis.counting import Dealt, TokenCounting
 from beam_pipeline.analysis.observing import BlockObserver
 from beam_pipeline.kinds.measures import Counts
+from beam_pipeline.prepare.census import census_of
 from beam_pipeline.prepare.checks import RowChecks, rejected_classes
 from beam_pipeline.prepare.shards import Sharding, ShardWriter
 from beam_pipeline.prepare.tally import Tally
@@ -21,6 +22,7 @@ from beam_pipeline.rows.rejects import rejects_of, stop_if_sample_contradicted
 from beam_pipeline.rows.typed import TypedRows, typed_blocks
 from beam_pipeline.sources.base import FILE, RECORD_HASH, ROW_HASH
 from beam_pipeline.sources.tasks import Task
+from beam_pipeline.spec.strata import Cuts, Dealer
 from recordmill_core import arrays, files, progress, records
 from recordmill_core.folder.manifest import POINT_TYPE
 from recordmill_core.folder.staging import Staging
@@ -42,10 +44,10 @@ class Writing:
     """None where a graph is reused, so that only the labels are measured."""
 
 
-def write_task(task: Task, writing: Writing) -> Iterator[Dealt | Tally]:
+def write_task(task: Task, writing: Writing, cuts: Cuts | None = None) -> Iterator[Dealt | Tally]:
     """Writes a task's rows into the staging folder. Yields its counts of tokens as it goes, and then what it did."""
     with writing.staging.guard(), naming_spec_key(writing.layout.spec), contextlib.ExitStack() as open_files:
-        writer = _TaskWriter(task, writing, open_files)
+        writer = _TaskWriter(task, writing, cuts, open_files)
         yield from writer.run()
     yield writer.tally
 
@@ -57,11 +59,11 @@ def _split_folder(name: str) -> str:
 
 
 class _TaskWriter:
-    def __init__(self, task: Task, writing: Writing, open_files: contextlib.ExitStack) -> None:
+    def __init__(self, task: Task, writing: Writing, cuts: Cuts | None, open_files: contextlib.ExitStack) -> None:
         self.task, self.open_files, self.tally = task, open_files, Tally()
         self.layout, self.staging, self.sharding = writing.layout, writing.staging, writing.sharding
         self.checks, self.tokens, self.spec = writing.checks, writing.tokens, writing.layout.spec
-        self.kinds = self.spec.fields
+        self.kinds, self.dealer = self.spec.fields, Dealer(self.spec.splitter, cuts, task.name)
         self.shard_writers: dict[str, ShardWriter] = {}
         self.other_files: dict[str, pa.NativeFile] = {}
         # Counting costs less in one go than block by block, so values wait here, by split and field.
@@ -108,8 +110,11 @@ class _TaskWriter:
         good = np.flatnonzero(rows.good)
         if self.task.split is not None:
             return {self.task.split: good}
-        deciding = None if rows.split_values is None else rows.split_values.take(good)
-        names, which = self.spec.splitter.assign(deciding, arrays.numpy(rows.block[RECORD_HASH])[good])
+        if self.spec.splitter.stratify is not None:
+            names, which = self.spec.splitter.names, self.dealer.assign(census_of(rows))
+        else:
+            deciding = None if rows.split_values is None else rows.split_values.take(good)
+            names, which = self.spec.splitter.assign(deciding, arrays.numpy(rows.block[RECORD_HASH])[good])
         for name in names:
             self.tally.split(name)  # Stops the job here if there are too many.
         return {name: members for index, name in enumerate(names) if len(members := good[which == index])}

@@ -53,7 +53,7 @@ class Layout:
     @property
     def split_request(self) -> ColumnRequest | None:
         """The request for the column that decides the split, which is not stored."""
-        source = self.spec.splitter.source_column
+        source = self.spec.split_column
         return ColumnRequest(source, "split", self.split_kind) if self.split_kind and source is not None else None
 
     @functools.cached_property

@@ -24,6 +24,7 @@ from recordmill_core.errors import Error, suggest
 from recordmill_core.storage import Storage
 
 _TYPED_BYTES = 32 << 20
+_NEEDED = {"label": "the label is missing", "split": "it decides the split, but is missing"}
 Files = Mapping[int, File]
 """The files that a block's rows come from, by their index."""
 
@@ -86,11 +87,9 @@ class TypedRows:
     def _read(self, requests: Iterable[ColumnRequest]) -> None:
         for request in requests:
             column = request.kind.reader.read(self._given[request.source], _folders(self.block, self.files))
-            if request.purpose in ("label", "split"):
-                reason = (
-                    "the label is missing" if request.purpose == "label" else "it decides the split, but is missing"
-                )
-                column.faults.add(arrays.nulls(column.values), reason, after_steps=True)
+            may_be_missing = request.purpose == "split" and self._layout.spec.splitter.stratify is not None
+            if request.purpose in _NEEDED and not may_be_missing:
+                column.faults.add(arrays.nulls(column.values), _NEEDED[request.purpose], after_steps=True)
             self._typed[request] = column
         self._reject(after_steps=False)
 
@@ -137,6 +136,8 @@ class TypedRows:
     @property
     def split_values(self) -> pa.Array | None:
         """The column that decides the split, if one does."""
+        if (field := self._layout.spec.stratum_field) is not None:
+            return self.fields[field]
         request = self._layout.split_request
         return self._typed[request].values if request else None
 

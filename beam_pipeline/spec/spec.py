@@ -94,6 +94,29 @@ class Spec(Options):
         self.train.check_features(self.features)
         return self
 
+    @pydantic.model_validator(mode="after")
+    def _can_be_stratified(self) -> Self:
+        if self.splitter.stratify is not None and self.source.explode:
+            raise ValueError("split: `stratify` would part the rows of a record, so it cannot stand beside `explode`.")
+        if (name := self.stratum_field) is not None and not self.fields[name].is_categorical:
+            raise ValueError(f"split: `stratify` takes a category or a boolean, and {name!r} is neither.")
+        return self
+
+    @property
+    def stratum_field(self) -> str | None:
+        """The feature or label that `split.stratify` names, by itself or by its column, if it names one."""
+        if (name := self.splitter.stratify) is None or name in self.fields:
+            return name
+        readers = [field for field, kind in self.fields.items() if _source_column(field, kind) == name]
+        return max(readers, key=lambda field: self.fields[field].is_categorical, default=None)
+
+    @property
+    def split_column(self) -> str | None:
+        """The source column that is read just to decide the split."""
+        if self.splitter.stratify is None:
+            return self.splitter.source_column
+        return self.splitter.stratify if self.stratum_field is None else None
+
     @property
     def base(self) -> str:
         """The folder that relative paths start from."""
@@ -141,7 +164,7 @@ class Spec(Options):
                 return self.place(name)
         if column in self.keep:
             return f"{self._where}, keep"
-        return f"{self._where}, split" if column == self.splitter.source_column else "--by"
+        return f"{self._where}, split" if column == self.split_column else "--by"
 
     def with_fields(self, fields: Mapping[str, Kind]) -> Self:
         """Returns the spec with these kinds for its features and labels."""

@@ -12,11 +12,11 @@ from pydantic import BeforeValidator, Field, PlainSerializer, WithJsonSchema
 from beam_pipeline.kinds import Category, Datetime, Kind, Number
 from recordmill_core import arrays
 from recordmill_core.errors import listed, suggest
-from recordmill_core.hashing import hash_strings
+from recordmill_core.hashing import hash_strings, mix
 from recordmill_core.options import Options, Text
 
 _DEFAULT_FRACTIONS = {"train": 0.8, "eval": 0.1, "test": 0.1}
-_KEYWORDS = ("key", "column", "starts", "format", "timezone")
+_KEYWORDS = ("key", "column", "starts", "format", "timezone", "stratify", "seed")
 
 
 class Split(Options):
@@ -28,11 +28,17 @@ class Split(Options):
     starts: dict[Text, Text] | None = None
     format: Text | None = None
     timezone: str | None = None
+    stratify: Text | None = None
+    seed: Annotated[int, Field(ge=0, lt=2**63)] | None = None
 
     @pydantic.model_validator(mode="after")
     def _is_one_way(self) -> Self:
         if self.column is not None and (self.fractions or self.key is not None):
             raise ValueError("give either `column` or fractions with a `key`, not both.")
+        if self.stratify is not None and self.source_column is not None:
+            raise ValueError("`stratify` deals out single rows, so it cannot stand beside `key` or `column`.")
+        if self.seed is not None and self.column is not None:
+            raise ValueError("`seed` has no use beside `column`, which leaves nothing to chance.")
         if self.starts is not None:
             if self.column is None:
                 raise ValueError("`starts` needs the `column` that holds the time.")
@@ -48,10 +54,19 @@ class Split(Options):
         return self.key if self.column is None else self.column
 
     @property
+    def shares(self) -> Mapping[str, float]:
+        """The fractions, or the default ones."""
+        return self.fractions or _DEFAULT_FRACTIONS
+
+    def seeded(self, hashes: np.ndarray) -> np.ndarray:
+        """Returns other hashes for each seed."""
+        return mix(hashes ^ mix(np.array([self.seed], np.uint64))) if self.seed else hashes
+
+    @property
     def names(self) -> list[str]:
         """The splits that are known before any row is read."""
         if self.column is None:
-            return list(self.fractions or _DEFAULT_FRACTIONS)
+            return list(self.shares)
         return list(dict.fromkeys(["train", *(self.starts or ())]))
 
     def kind(self) -> Kind:
@@ -76,7 +91,7 @@ class Split(Options):
         """
         if values is None or self.column is None:
             hashes = row_hashes if values is None else hash_strings(values)
-            return self.names, assign_by_hash(hashes, self.fractions or _DEFAULT_FRACTIONS)
+            return self.names, assign_by_hash(self.seeded(hashes), self.shares)
         if not self.starts:
             encoded = values.dictionary_encode()
             return encoded.dictionary.to_pylist(), arrays.numpy(encoded.indices)
@@ -86,11 +101,15 @@ class Split(Options):
         return self.names, indices[np.searchsorted(starts[order], arrays.numpy(values), side="right")]
 
 
+def in_hash_order(fractions: Mapping[str, float]) -> dict[str, float]:
+    """Returns the fractions in the order in which they share the range of a hash."""
+    return {name: fractions[name] for name in sorted(fractions, key=lambda name: (name != "train", name))}
+
+
 def assign_by_hash(hashes: np.ndarray, fractions: Mapping[str, float]) -> np.ndarray:
     """Returns each row's split index. It depends on the row's hash alone, not on the order of the fractions."""
-    names = list(fractions)
-    order = sorted(range(len(names)), key=lambda index: (names[index] != "train", names[index]))
-    bounds = np.cumsum([fractions[names[index]] for index in order])
+    ordered = in_hash_order(fractions)
+    order, bounds = list(map(list(fractions).index, ordered)), np.cumsum(list(ordered.values()))
     points = (hashes >> np.uint64(11)) * (bounds[-1] / 2.0**53)
     return np.array(order)[np.searchsorted(bounds[:-1], points, side="right")]
 
@@ -115,7 +134,9 @@ SplitSection = Annotated[
     WithJsonSchema(
         {
             "type": "object",
-            "properties": {key: {"type": "object" if key == "starts" else "string"} for key in _KEYWORDS},
+            "properties": {
+                key: {"type": {"starts": "object", "seed": "integer"}.get(key, "string")} for key in _KEYWORDS
+            },
             "additionalProperties": {"type": "number", "minimum": 0, "maximum": 1},
         }
     ),
