@@ -50,7 +50,7 @@ def _show_data(folder: str, split: str, count: int) -> None:
     console.echo(f"Data set {folder}")
     echo_rows(manifest)
     kinds = {name: options["kind"] for name, options in manifest.spec["features"].items()}
-    features = [name for name, tensor in manifest.tensors.items() if tensor.feature == name and tensor.role != "label"]
+    features = [name for name, tensor in manifest.tensors.items() if tensor.feature == name and tensor.is_input]
     console.echo()
     rows = [(name, kinds.get(name, "transform"), _described(manifest.tensors[name])) for name in features[:_FIELDS]]
     rows += [
@@ -76,7 +76,7 @@ def _show_rows(folder: str, manifest: Manifest, split: str, before: list[dict[st
     import_tensorflow()
     from trainer.input.datasets import load
 
-    features, labels = next(load(folder, split, len(before), shuffle=False, augment={}).as_numpy_iterator())
+    features, labels, *_ = next(load(folder, split, len(before), shuffle=False, augment={}).as_numpy_iterator())
     tokens = {
         name: vocabulary.read(*manifest.check_files(folder, [path]))
         for name, path in manifest.vocabularies.items()

@@ -19,10 +19,13 @@ class SplitStatistics:
     missing: collections.Counter[str] = field(default_factory=collections.Counter)
     """How many rows lack each field."""
     sample: Sample = field(default_factory=Sample)
+    weight: float = 0
+    """The sum of the rows' weights, where the spec has any."""
 
     def add(self, other: "SplitStatistics") -> None:
         """Takes in the statistics of other rows."""
         self.rows += other.rows
+        self.weight += other.weight
         self.missing.update(other.missing)
         self.sample.add(other.sample)
         for name, measure in other.measures.items():

@@ -63,7 +63,9 @@ class Evaluation:
         return scores
 
     def _score(self, rows: TypedRows, scores: Scores) -> None:
-        is_labelled = {label: has_label(rows.columns[label]) for label in scores.labels}
+        is_weighed = has_label(rows.weights) if rows.weights else True
+        is_labelled = {label: has_label(rows.columns[label]) & is_weighed for label in scores.labels}
+        weights = arrays.numpy(rows.weights.values) if rows.weights else None
         if not len(scored := np.flatnonzero(rows.good & np.any(list(is_labelled.values()), 0))):
             return
         outputs = self.model.load().run(rows.stored, scored, with_each_class=True)
@@ -72,6 +74,7 @@ class Evaluation:
         for label, label_scores in scores.labels.items():
             if len(places := np.flatnonzero(is_labelled[label][scored])):
                 outcomes = outcomes_of(self.model, label, truth[label].take(scored), outputs, places)
+                outcomes = outcomes._replace(weight=None if weights is None else weights[scored[places]])
                 describe = functools.partial(self._describe, rows, scored[places])
                 label_scores.add_rows(outcomes, group_of_row[places], describe)
                 labelled[label] = places, outcomes
@@ -98,6 +101,8 @@ class Evaluation:
             raise Error(" ".join(["no row can be scored.", *notes]))
         if lacking := [label for label, scores in total.labels.items() if not scores.scorer.rows]:
             raise Error(" ".join([f"no row that can be scored has the label {lacking[0]!r}.", *notes]))
+        if not all(scores.scorer.sums[0] for scores in total.labels.values()):
+            raise Error("every row that can be scored has a weight of 0.")
         own_split, own_metrics = list(model.card.read_json(model.folder, METRICS).items())[-1]
         result = {
             "rows": total.rows,
@@ -124,7 +129,8 @@ class Evaluation:
     def _label_notes(self, total: Scores) -> Iterator[str]:
         for label, scores in total.labels.items():
             if lacking := total.new_rows.good.rows - scores.scorer.rows:
-                yield f"{lacking:,} rows have no {label!r} that can be read, so its metrics leave them out."
+                needed = f"{label!r}, or no weight," if self.layout.spec.weight else repr(label)
+                yield f"{lacking:,} rows have no {needed} that can be read, so its metrics leave them out."
             if scores.empty_sets:
                 yield f"{scores.empty_sets:,} rows have an empty set for {label!r}, which counts as having no class."
             if unseen := scores.scorer.unseen:

@@ -16,7 +16,7 @@ from recordmill_core.folder.manifest import ModelCard, plain_column
 from recordmill_core.metrics.importance import importance, sample_rows
 from recordmill_core.metrics.scorers import Scorer, scorer_for
 
-_TRUTH = "\0truth of "
+_TRUTH, _WEIGHT = "\0truth of ", "\0weight"
 _MOST_BATCHES = 8  # The wider a row's tensors or outputs, the fewer rows a batch has.
 
 
@@ -24,6 +24,7 @@ def offer(sample: Sample, rows: TypedRows, scored: np.ndarray, truth: Mapping[st
     """Offers the scored rows to the sample. `truth` is null where a row lacks a label."""
     columns = {name: rows.stored[name][0] for name in card.served_columns}
     columns |= {_TRUTH + label: values for label, values in truth.items()}
+    columns |= {_WEIGHT: rows.weights.values} if rows.weights else {}
     size = min(sample_rows(len(card.spec["features"])), _MOST_BATCHES * max(32, card.batch_rows))
     hashes = arrays.numpy(rows.block[ROW_HASH])
     sample.offer(scored, hashes, size, lambda chosen: {name: values.take(chosen) for name, values in columns.items()})
@@ -53,7 +54,9 @@ def importance_on(sample: Sample, model: Model, spec: Spec) -> dict[str, float]:
         for label, target in card.targets.items():
             truth = columns[_TRUTH + label]
             if len(labelled := np.flatnonzero(~arrays.nulls(truth))):
-                scorers[label] = scorer_for(target, outcomes_of(model, label, truth, outputs, labelled))
+                weight = arrays.numpy(columns[_WEIGHT])[labelled] if _WEIGHT in columns else None
+                outcomes = outcomes_of(model, label, truth, outputs, labelled)
+                scorers[label] = scorer_for(target, outcomes._replace(weight=weight))
         return scorers
 
     return importance(spec.features, len(rows), score)

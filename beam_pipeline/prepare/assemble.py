@@ -28,7 +28,7 @@ from recordmill_core.folder import graph, page, vocabulary
 from recordmill_core.folder.manifest import BASELINE, REPORT, Column, Manifest, SplitFiles
 from recordmill_core.folder.staging import Staging
 from recordmill_core.folder.tensors import Target, Tensor
-from recordmill_core.names import plain_names
+from recordmill_core.names import plain_names, unused_name
 
 _RAW_METADATA, _TRANSFORMED_METADATA, _LABELS = "metadata", "transformed_metadata", "labels"
 _ASSETS = files.join(graph.FOLDER, "assets")
@@ -112,7 +112,9 @@ def _write_baseline(tally: Tally, spec: Spec, folder: str) -> None:
 
 def _split_files(split: SplitTally) -> SplitFiles:
     paths = sorted(shard.path for shard in split.shards)
-    return SplitFiles(rows=split.statistics.rows, files=paths, points=sorted(split.points))
+    return SplitFiles(
+        rows=split.statistics.rows, files=paths, points=sorted(split.points), weight=split.statistics.weight or None
+    )
 
 
 def _copy(targets: Mapping[str, str], folder: str) -> None:
@@ -137,6 +139,9 @@ def _place_new(saved: SavedGraph, spec: Spec, columns: Mapping[str, Column], fol
         added = [output for output in outputs.feature if output.name not in tensors]
         tensors |= {output.name: user_transform.described(output) for output in added}
         depends_on.append(files.read(files.join(folder, graph.FOLDER, "saved_model.pb")))
+    if spec.weight:
+        tensors |= {unused_name("row_weight", set(tensors)): Tensor(role="row_weight")}
+        depends_on.append(spec.weight.column.encode())
     return _Graph(
         fitting.fingerprint(saved.analysis_folder, *depends_on),
         tensors,

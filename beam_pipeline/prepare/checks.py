@@ -26,6 +26,7 @@ class RowChecks:
     max_rejected: float
     source_bytes: int | None
     """None where the size of the source is not known."""
+    has_weights: bool = False
 
     def check_task(self, tally: Tally, task: Task) -> None:
         """Stops the job now where this task alone shows that it must fail."""
@@ -54,6 +55,8 @@ class RowChecks:
             )
         _check_train(tally)
         _check_classes(tally)
+        if self.has_weights and not tally.statistics["train"].weight:
+            raise Error("weight: every training row has a weight of 0.")
 
 
 def rejected_classes(rows: TypedRows, labels: Mapping[str, Kind]) -> collections.Counter[tuple[str, str]]:

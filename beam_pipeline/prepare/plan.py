@@ -84,7 +84,7 @@ def plan_writing(
         layout,
         staging,
         Sharding(staging.new(), _ASSUMED_BYTES if source_bytes is None else source_bytes, provenance.compression),
-        RowChecks(tuple(layout.required), layout.spec.max_rejected, source_bytes),
+        RowChecks(tuple(layout.required), layout.spec.max_rejected, source_bytes, bool(layout.spec.weight)),
         None if provenance.reused else TokenCounting.of(layout.spec.features, decoded_bytes, workers, counts_folder),
     )
 

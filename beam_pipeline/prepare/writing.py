@@ -131,6 +131,8 @@ class _TaskWriter:
             for framed in examples.in_slices(members):
                 self.shard_writers[split].write(framed)
             observer.add_to(self.tally.split(split).statistics, members)
+            if rows.weights:
+                self.tally.split(split).statistics.weight += float(arrays.numpy(rows.weights.values)[members].sum())
             self._hold_to_measure(split, fields, pa.array(members))
         if "train" in members_by_split:
             self._write_points(rows, members_by_split["train"])

@@ -72,6 +72,7 @@ def infer_layout(
     A file may lack a column whose every purpose is among those `spared`. `extra` are the layout's.
     """
     spec = spec.with_fields({name: _with_markers(kind, spec) for name, kind in spec.fields.items()})
+    spec = spec.model_copy(update={"weight": spec.weight and _with_markers(spec.weight, spec)})
     split_kind = _with_markers(spec.splitter.kind(), spec).model_copy(update={"verbatim": spec.verbatim})
     layout = Layout(spec, code, None if to_predict else split_kind, to_predict=to_predict, extra=extra)
     needed = {request.source for request in layout.requests if request.purpose not in spared} | set(extra)
@@ -129,7 +130,9 @@ def _with_options(layout: Layout, samples: Mapping[str, pa.Array], hints: Hints)
     }
     fields = layout.spec.fields | {request.field: kind for request, kind in kinds.items() if request.field is not None}
     split_kind = next((kind for request, kind in kinds.items() if request.purpose == "split"), layout.split_kind)
-    return dataclasses.replace(layout, spec=layout.spec.with_fields(fields), split_kind=split_kind)
+    weight = next((kind for request, kind in kinds.items() if request.purpose == "weight"), layout.spec.weight)
+    spec = layout.spec.with_fields(fields).model_copy(update={"weight": weight})
+    return dataclasses.replace(layout, spec=spec, split_kind=split_kind)
 
 
 def _with_step_inputs(layout: Layout, blocks: Sequence[pa.Table]) -> Layout:

@@ -22,7 +22,7 @@ class ColumnRequest:
     """One reason to read a source column. A column that is both a feature and kept has two."""
 
     source: str
-    purpose: Literal["feature", "label", "crossed", "kept", "split"]
+    purpose: Literal["feature", "label", "crossed", "kept", "split", "weight"]
     kind: Kind = dataclasses.field(compare=False)
     field: str | None = None
     """The name of the feature or label."""
@@ -56,6 +56,12 @@ class Layout:
         source = self.spec.split_column
         return ColumnRequest(source, "split", self.split_kind) if self.split_kind and source is not None else None
 
+    @property
+    def weight_request(self) -> ColumnRequest | None:
+        """The request for the rows' weights, which are read where the labels are."""
+        weight = self.spec.weight
+        return ColumnRequest(weight.column, "weight", weight) if weight and self.reads_labels else None
+
     @functools.cached_property
     def requests(self) -> list[ColumnRequest]:
         """Every reason to read a column: the features' and labels' first."""
@@ -67,7 +73,7 @@ class Layout:
         ]
         requests += [ColumnRequest(name, "crossed", kind) for name, kind in spec.crossed.items()]
         requests += [ColumnRequest(name, "kept", Category(verbatim=True)) for name in dict.fromkeys(spec.keep)]
-        return [*requests, self.split_request] if self.split_request else requests
+        return [*requests, *filter(None, [self.weight_request, self.split_request])]
 
     @functools.cached_property
     def requests_by_column(self) -> dict[str, list[ColumnRequest]]:
@@ -96,7 +102,8 @@ class Layout:
                 **requests[0].kind.reader.storage.model_dump(),
                 source=requests[0].source,
                 fields=[request.field for request in requests if request.field is not None],
-                is_plain=any(request.field is None for request in requests),
+                is_plain=any(request.purpose in ("kept", "crossed") for request in requests),
+                is_weight=requests[0].purpose == "weight",
                 kept=any(request.purpose == "kept" for request in requests),
             )
             for name, requests in self.requests_by_column.items()
@@ -127,4 +134,6 @@ class Layout:
 def _is_met_by(request: ColumnRequest, column: Column) -> bool:
     if request.field is not None:
         return request.field in column.fields
+    if request.purpose == "weight":
+        return column.is_weight
     return column.is_plain and request.source == column.source

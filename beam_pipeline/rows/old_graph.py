@@ -44,7 +44,7 @@ class Reading(NamedTuple):
     def layout(self, listing: Listing) -> Layout:
         """Reads a sample, which shows a column that is lacking, and those that the steps add."""
         spared = {
-            *(() if self.needs_labels else ["label"]),
+            *(() if self.needs_labels else ["label", "weight"]),
             *(() if self.needs_kept or self.spec.transform else ["kept"]),
         }
         layout = infer_layout(self.spec, self.code, listing.files, to_predict=True, spared=spared, extra=self.extra)

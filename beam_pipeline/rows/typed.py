@@ -24,7 +24,11 @@ from recordmill_core.errors import Error, suggest
 from recordmill_core.storage import Storage
 
 _TYPED_BYTES = 32 << 20
-_NEEDED = {"label": "the label is missing", "split": "it decides the split, but is missing"}
+_NEEDED = {
+    "label": "the label is missing",
+    "weight": "the weight is missing",
+    "split": "it decides the split, but is missing",
+}
 Files = Mapping[int, File]
 """The files that a block's rows come from, by their index."""
 
@@ -96,7 +100,7 @@ class TypedRows:
     def _reject(self, after_steps: bool) -> None:
         for request, column in self._typed.items():
             for fault in column.faults:
-                is_excused = self._layout.to_predict and (fault.is_read or request.purpose == "label")
+                is_excused = self._layout.to_predict and (fault.is_read or request.purpose in ("label", "weight"))
                 if fault.after_steps == after_steps and not is_excused and (rows := fault.rows & self.good).any():
                     self.faults.append((request.source, fault._replace(rows=rows)))
                     self.good &= ~rows
@@ -140,6 +144,12 @@ class TypedRows:
             return self.fields[field]
         request = self._layout.split_request
         return self._typed[request].values if request else None
+
+    @property
+    def weights(self) -> TypedColumn | None:
+        """The spec's `weight`, if it has one."""
+        request = self._layout.weight_request
+        return self._typed[request] if request else None
 
     @property
     def has_faulty_label(self) -> np.ndarray:

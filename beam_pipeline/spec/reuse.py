@@ -23,6 +23,8 @@ def under_graph(spec: Spec, code: Code, old: Manifest, folder: str) -> Spec:
         )
     if differing := set(spec.keep) ^ set(was.keep):
         raise Error(f"--reuse-transform: `keep` differs from that of {folder} in {listed(sorted(differing))}.")
+    if (spec.weight and spec.weight.column) != (was.weight and was.weight.column):
+        raise Error(f"--reuse-transform: `weight` differs from that of {folder}.")
     if not _has_same_transform(spec, code, old, folder):
         raise Error(f"--reuse-transform: `transform` is not the function that is part of the graph of {folder}.")
     fields: dict[str, Kind] = {}

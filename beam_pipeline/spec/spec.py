@@ -9,6 +9,7 @@ from pydantic import Field, PrivateAttr
 from pydantic.json_schema import SkipJsonSchema
 
 from beam_pipeline.kinds import Category, Feature, Kind, Label
+from beam_pipeline.kinds.weight import WeightSection
 from beam_pipeline.sources.options import SourceOptions, SourceSection
 from beam_pipeline.spec.splits import Split, SplitSection
 from beam_pipeline.spec.yaml_file import read_yaml
@@ -39,6 +40,8 @@ class Spec(Options):
     """The type in the sample of each column that only the steps see."""
     features: Annotated[dict[Text, Feature], Field(min_length=1, max_length=limits.COLUMNS)]
     labels: dict[Text, Label] = Field(default_factory=dict)
+    weight: WeightSection | None = None
+    """A column that says how much each row counts in the loss and in the metrics."""
     transform: Function | None = None
     """A tf.Transform preprocessing_fn whose outputs join the features."""
     code: Texts = Field(default_factory=list)
@@ -91,7 +94,7 @@ class Spec(Options):
                         f"features.{name}: {other!r} cannot be crossed. "
                         "Use a category, a boolean or a number with buckets."
                     )
-        self.train.check_features(self.features)
+        self.train.check_fields(self.features, {name: kind.kind for name, kind in self.labels.items()})
         return self
 
     @pydantic.model_validator(mode="after")
@@ -162,6 +165,8 @@ class Spec(Options):
         for name, kind in self.fields.items():
             if column in (_source_column(name, kind), *kind.ingredients):
                 return self.place(name)
+        if self.weight and column == self.weight.column:
+            return f"{self._where}, weight"
         if column in self.keep:
             return f"{self._where}, keep"
         return f"{self._where}, split" if column == self.split_column else "--by"

@@ -77,6 +77,8 @@ def apply(graph: Any, raw: Tensors, manifest: Manifest) -> Tensors:
         # tf.Transform has no float64 outputs, so such a label goes round the graph.
         if manifest.tensors[name].dtype == "float64" and (column := manifest.column_of(name)) is not None:
             outputs[name] = decoded(raw[column], manifest.columns[column])
+    if (weight := manifest.weight_tensor) is not None:
+        outputs[weight] = next(raw[stored] for stored, column in manifest.columns.items() if column.is_weight)
     return shaped(outputs, manifest.tensors)
 
 

@@ -15,7 +15,7 @@ from recordmill_core.storage import Entry, Storage
 
 REPORT, SAVED_MODEL, SIGNATURE, METRICS = "report.html", "saved_model", "signature.json", "metrics.json"
 BASELINE = "baseline.json"  # A list, with an entry for each data folder that the rows came from.
-CHECKPOINTS, LOGS = "checkpoints", "logs"
+CHECKPOINTS, LOGS, KERAS_MODEL = "checkpoints", "logs", "model.keras"
 # For each shard, the byte offset and the number of rows of each run of records, so that a reader can start at any.
 RUNS = "runs.json"
 # Rows of one group, such as one `split.key`, share a point: one of this many, stored in this type.
@@ -32,6 +32,7 @@ class Column(Storage):
     is_plain: bool = False
     """Whether it holds the cells unchanged, to be kept or crossed."""
     kept: bool = False
+    is_weight: bool = False
 
 
 def plain_column(columns: Mapping[str, Column], source: str) -> str:
@@ -56,6 +57,8 @@ class SplitFiles(Entry):
     materialized: list[InnerPath] = Field(default_factory=list)
     points: list[InnerPath] = Field(default_factory=list)
     """Files that hold, end to end, the point of each row's group. There are none where rows have no groups."""
+    weight: float | None = None
+    """The sum of the rows' weights, where they have any."""
 
 
 class Predictions(Contents):
@@ -167,6 +170,11 @@ class Manifest(Description):
 
     def _is_shard(self, path: str) -> bool:
         return path.startswith(("records/", "materialized/"))
+
+    @property
+    def weight_tensor(self) -> str | None:
+        """The name of the rows' weights among the tensors, if they have any."""
+        return next((name for name, tensor in self.tensors.items() if tensor.role == "row_weight"), None)
 
     @property
     def tensor_bytes(self) -> int:

@@ -16,7 +16,20 @@ class Tensor(Entry):
 
     feature: str = ""
     role: Literal[
-        "number", "flag", "id", "ids", "bag", "weights", "vector", "steps", "mask", "image", "label", "codes", "other"
+        "number",
+        "flag",
+        "id",
+        "ids",
+        "bag",
+        "weights",
+        "vector",
+        "steps",
+        "mask",
+        "image",
+        "label",
+        "row_weight",
+        "codes",
+        "other",
     ]
     """The last two are for outputs of the spec's `transform`: ids with nothing reserved, and anything else."""
     dtype: Literal["float32", "float64", "int64", "string"] = "float32"
@@ -39,6 +52,11 @@ class Tensor(Entry):
     low: list[float] | None = None
     """With `high`, the range of each position of a vector in training."""
     high: list[float] | None = None
+
+    @property
+    def is_input(self) -> bool:
+        """Whether a model may be given it."""
+        return self.role not in ("label", "row_weight")
 
 
 class Target(Entry):

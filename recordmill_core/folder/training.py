@@ -10,6 +10,7 @@ from recordmill_core.options import Function, FunctionRef, Options, Text, check
 
 BUILT_IN = ("word_dropout", "word_shuffle", "image_flip")
 Strategy = Literal["auto", "mirrored", "multi-worker", "tpu"]
+_Probability = Annotated[float, Field(gt=0, lt=1)]
 
 
 class Augment(Options):
@@ -48,6 +49,8 @@ class Training(Options):
     patience: PositiveInt | None = None
     """How many evaluations without a better one end the run."""
     class_weights: Literal["none", "balanced"] = "none"
+    thresholds: dict[Text, _Probability | dict[Text, _Probability]] = Field(default_factory=dict)
+    """Per boolean or set label: the probability from which it is predicted, or one for each of some classes."""
     seed: NonNegativeInt = 0
     strategy: Strategy = "auto"
     precision: Literal["float32", "mixed_bfloat16", "mixed_float16"] = "float32"
@@ -59,7 +62,13 @@ class Training(Options):
         named = [self.model, *(augment.function for augment in self.augment.values())]
         return [function for function in named if function]
 
-    def check_features(self, features: Collection[str]) -> None:
+    def check_fields(self, features: Collection[str], labels: Mapping[str, str]) -> None:
+        """`labels` gives each one's kind."""
+        for name in self.thresholds:
+            if name not in labels:
+                raise ValueError(f"thresholds: there is no label {name!r}. {suggest(name, labels)}")
+            if labels[name] not in ("boolean", "set"):
+                raise ValueError(f"thresholds.{name}: only a boolean or a set has a threshold.")
         for name, augment in self.augment.items():
             if name not in features:
                 raise ValueError(f"augment: there is no feature {name!r}. {suggest(name, features)}")
@@ -72,7 +81,7 @@ def training_options(spec: Mapping[str, Any], given: Mapping[str, Any]) -> Train
     options = dict(spec.get("train", {})) | {key: value for key, value in given.items() if value is not None}
     training = check(Training, options, "train")
     try:
-        training.check_features(spec["features"])
+        training.check_fields(spec["features"], {name: label["kind"] for name, label in spec["labels"].items()})
     except ValueError as error:
         raise Error(str(error)) from None
     return training

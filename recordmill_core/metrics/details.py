@@ -61,7 +61,8 @@ class Details:
             self._calibrate(score, score, truth == predicted)
             return self._note_mistakes(score * (truth != predicted), outcomes, describe)
         self._calibrate(score.ravel(), score.ravel(), truth.ravel())
-        self.by_score = self.by_score + ranking.binned(score.ravel(), truth.ravel(), **CURVE_BINS)
+        weight = None if outcomes.weight is None else np.repeat(outcomes.weight, self.target.width)
+        self.by_score = self.by_score + ranking.binned(score.ravel(), truth.ravel(), weight, **CURVE_BINS)
         sizes = np.where(truth, 1 - score, score) * (truth != predicted)
         self._note_mistakes(sizes.reshape(len(sizes), -1).max(1), outcomes, describe)
 

@@ -20,7 +20,7 @@ def _wilson(share: float, trials: float) -> list[float]:
 
 def intervals(scorer: Scorer, sums_by_group: np.ndarray) -> dict[str, list[float]]:
     """Returns the low and the high end for each of the scorer's metrics. The groups' sums add up to the scorer's."""
-    metrics, trials = scorer.metrics(), scorer.trials()
+    metrics, trials = scorer.metrics(), {} if scorer.is_weighted else scorer.trials()
     groups = sums_by_group[sums_by_group[:, 0] > 0]
     weights = np.random.default_rng(0).multinomial(len(groups), np.full(len(groups), 1 / len(groups)), _DRAWS)
     drawn = [scorer.metrics_of(weight @ groups) for weight in weights.astype(np.float64)]

@@ -26,10 +26,17 @@ class Outcomes(NamedTuple):
     """NaN where it is not known."""
     unseen: pa.Array | None = None
     """For each row, a list of its true classes that the model does not have, if any row has one."""
+    weight: np.ndarray | None = None
+    """How much each row counts, where that is not 1."""
 
     def take(self, rows: np.ndarray) -> "Outcomes":
         unseen = None if self.unseen is None else self.unseen.take(rows)
-        return Outcomes(self.truth[rows], self.predicted[rows], self.score[rows], self.loss[rows], unseen)
+        weight = None if self.weight is None else self.weight[rows]
+        return Outcomes(self.truth[rows], self.predicted[rows], self.score[rows], self.loss[rows], unseen, weight)
+
+    def total(self, values: np.ndarray) -> np.ndarray:
+        """Returns the weighted sum, over the rows, of a number or a vector for each."""
+        return np.asarray(values.sum(0, np.float64) if self.weight is None else self.weight.astype(np.float64) @ values)
 
 
 def sigmoid(logits: np.ndarray | float) -> np.ndarray:

@@ -8,11 +8,11 @@ _EXACT_SCORES = 50_000
 _LARGEST_LOGIT, _STEPS_PER_LOGIT = 32, 1024
 
 
-def binned(scores: np.ndarray, truth: np.ndarray, largest: int, steps: int) -> np.ndarray:
+def binned(scores: np.ndarray, truth: np.ndarray, weight: np.ndarray | None, largest: int, steps: int) -> np.ndarray:
     """Counts false rows, then true ones, in `steps` bins for each unit of logit from -`largest` to `largest`."""
     count = 2 * largest * steps + 1
     bins = np.floor((logit(scores, largest) + largest) * steps).astype(np.intp)
-    return np.bincount(bins + count * truth, minlength=2 * count).reshape(2, count)
+    return np.bincount(bins + count * truth, weight, minlength=2 * count).reshape(2, count)
 
 
 def areas(counts: np.ndarray) -> dict[str, float]:
@@ -35,8 +35,9 @@ class Ranking:
         """Each has some scores, and the false and the true rows at each."""
         self._waiting, self._is_rounded = 0, False
 
-    def add(self, scores: np.ndarray, truth: np.ndarray) -> None:
-        self._extend([(scores, np.stack([~truth, truth]))])
+    def add(self, scores: np.ndarray, truth: np.ndarray, weight: np.ndarray | None = None) -> None:
+        sides = np.stack([~truth, truth])
+        self._extend([(scores, sides if weight is None else sides * weight)])
 
     def merge(self, other: "Ranking") -> None:
         self._is_rounded |= other._is_rounded

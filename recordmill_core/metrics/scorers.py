@@ -5,12 +5,13 @@ from typing import ClassVar, NamedTuple
 
 import numpy as np
 
+from recordmill_core import arrays
 from recordmill_core.folder.tensors import Target
 from recordmill_core.metrics import ranking
 from recordmill_core.metrics.outcomes import UNSEEN, Outcomes, ratio
 
 Metrics = dict[str, dict[str, dict[str, float]]]  # By split, label and name.
-_COMMON_SUMS = 3  # Rows; rows with a known loss; their loss.
+_COMMON_SUMS = 3  # The weight of the rows, and of those with a known loss; their loss.
 _COARSE_BINS = {"largest": 16, "steps": 32}
 
 
@@ -31,24 +32,27 @@ class Scorer(abc.ABC):
     """The first of these that has a value speaks for the label. More is better."""
 
     def __init__(self, target: Target) -> None:
-        self.target, self.rows = target, 0
+        self.target, self.rows, self.is_weighted = target, 0, False
         self.sums = np.zeros(1)  # Adding the first rows gives it its length.
         self.unseen: set[str] = set()
         """The true classes that the model does not have."""
 
     def add(self, outcomes: Outcomes) -> None:
         self.rows += len(outcomes.truth)
+        self.is_weighted |= outcomes.weight is not None
         self.sums = self.sums + self.sums_of(outcomes)
         if outcomes.unseen is not None:
             self.unseen.update(outcomes.unseen.flatten().unique().to_pylist())
 
     def merge(self, other: "Scorer") -> None:
         self.rows, self.sums, self.unseen = self.rows + other.rows, self.sums + other.sums, self.unseen | other.unseen
+        self.is_weighted |= other.is_weighted
 
     def sums_of(self, outcomes: Outcomes) -> np.ndarray:
         """Returns all that `metrics_of` needs to know of some rows."""
-        losses = outcomes.loss[~np.isnan(outcomes.loss)]
-        return np.concatenate([[len(outcomes.truth), len(losses), losses.sum(dtype=np.float64)], self._sums(outcomes)])
+        is_known = ~np.isnan(outcomes.loss)
+        common = map(outcomes.total, (np.ones_like(is_known), is_known, np.where(is_known, outcomes.loss, 0)))
+        return np.concatenate([list(common), self._sums(outcomes)])
 
     def metrics(self) -> dict[str, float]:
         return self.metrics_of(self.sums)
@@ -82,7 +86,7 @@ class NumberScorer(Scorer):
 
     def _sums(self, outcomes: Outcomes) -> np.ndarray:
         centred, errors = outcomes.truth - self.target.mean, outcomes.predicted - outcomes.truth
-        return np.array([np.abs(errors).sum(), np.square(errors).sum(), centred.sum(), np.square(centred).sum()])
+        return np.array(list(map(outcomes.total, (np.abs(errors), np.square(errors), centred, np.square(centred)))))
 
     def _metrics(self, rows: float, sums: np.ndarray) -> dict[str, float]:
         absolute, squared, mean, square = sums / rows
@@ -99,7 +103,7 @@ class ClassScorer(Scorer):
 
     def by_class(self) -> list[ClassResult]:
         right, chosen, true = self._counts(self.sums[_COMMON_SUMS:])
-        columns = (true.astype(int), ratio(right, chosen), ratio(right, true), ratio(2 * right, chosen + true))
+        columns = (true.round().astype(int), ratio(right, chosen), ratio(right, true), ratio(2 * right, chosen + true))
         names = self.target.classes[-len(true) :]
         return [ClassResult(*row) for row in zip(names, *(column.tolist() for column in columns), strict=True)]
 
@@ -116,8 +120,9 @@ class CategoryScorer(ClassScorer):
 
     def _sums(self, outcomes: Outcomes) -> np.ndarray:
         truth, predicted = outcomes.truth, outcomes.predicted
-        ids = (truth[truth == predicted], predicted, truth[truth != UNSEEN])
-        return np.concatenate([np.bincount(some, minlength=self.target.width) for some in ids])
+        weight = np.ones(len(truth)) if outcomes.weight is None else outcomes.weight
+        counted = [(predicted, truth == predicted), (predicted, slice(None)), (truth, truth != UNSEEN)]
+        return np.concatenate([np.bincount(ids[rows], weight[rows], self.target.width) for ids, rows in counted])
 
     def _metrics(self, rows: float, sums: np.ndarray) -> dict[str, float]:
         return {"accuracy": self._counts(sums)[0].sum() / rows, "macro_f1": self._macro_f1(sums)}
@@ -133,8 +138,8 @@ class SetScorer(ClassScorer):
 
     def _sums(self, outcomes: Outcomes) -> np.ndarray:
         flags = (outcomes.truth & outcomes.predicted, outcomes.predicted, outcomes.truth)
-        unseen = 0 if outcomes.unseen is None else len(outcomes.unseen.flatten())
-        return np.concatenate([*(some.sum(0) for some in flags), [unseen]])
+        unseen = 0 if outcomes.unseen is None else outcomes.total(arrays.unnest(outcomes.unseen)[1])
+        return np.concatenate([*map(outcomes.total, flags), [unseen]])
 
     def _metrics(self, rows: float, sums: np.ndarray) -> dict[str, float]:
         right, chosen, true = self._counts(sums).sum(1)
@@ -158,7 +163,7 @@ class BooleanScorer(ClassScorer):
 
     def add(self, outcomes: Outcomes) -> None:
         super().add(outcomes)
-        self._ranking.add(outcomes.score, outcomes.truth)
+        self._ranking.add(outcomes.score, outcomes.truth, outcomes.weight)
 
     def merge(self, other: Scorer) -> None:
         assert isinstance(other, BooleanScorer)
@@ -167,8 +172,8 @@ class BooleanScorer(ClassScorer):
 
     def _sums(self, outcomes: Outcomes) -> np.ndarray:
         flags = (outcomes.truth & outcomes.predicted, outcomes.predicted, outcomes.truth)
-        bins = ranking.binned(outcomes.score, outcomes.truth, **_COARSE_BINS)
-        return np.concatenate([[np.count_nonzero(some) for some in flags], bins.ravel()])
+        bins = ranking.binned(outcomes.score, outcomes.truth, outcomes.weight, **_COARSE_BINS)
+        return np.concatenate([list(map(outcomes.total, flags)), bins.ravel()])
 
     def metrics(self) -> dict[str, float]:
         exact = ranking.areas(self._ranking.counts()) if self.rows else {}
