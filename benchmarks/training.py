@@ -39,7 +39,8 @@ def ours(folder: str) -> tuple[float, float]:
     )
     list(fitter.rounds(None))
     steps, seconds = map(sum, zip(*calls[2:], strict=True))
-    return steps * fitter.schedule.batch_size / seconds, fitter.score("eval")["label"].metrics()["loss"]
+    loss, _ = fitter.evaluator.loss_and_thresholds(fitter.evaluator.batches("eval"))
+    return steps * fitter.schedule.batch_size / seconds, loss
 
 
 def stock(folder: str) -> tuple[float, float]:

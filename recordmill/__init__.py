@@ -15,7 +15,9 @@ if TYPE_CHECKING:
     from beam_pipeline.prepare.launch import prepare
     from recordmill.draft import infer
     from recordmill.reading import read
+    from trainer.export import export
     from trainer.input.datasets import load
+    from trainer.input.folders import describe
     from trainer.input.python_map import python_map
     from trainer.train import train
 
@@ -24,7 +26,9 @@ __all__ = [
     "Predictor",
     "Prepare",
     "check",
+    "describe",
     "evaluate",
+    "export",
     "infer",
     "load",
     "predict",
@@ -43,6 +47,8 @@ _HOMES = {
     "evaluate": "beam_pipeline.evaluate.launch",
     "infer": "recordmill.draft",
     "read": "recordmill.reading",
+    "describe": "trainer.input.folders",
+    "export": "trainer.export",
     "load": "trainer.input.datasets",
     "python_map": "trainer.input.python_map",
     "train": "trainer.train",
@@ -52,7 +58,7 @@ _HOMES = {
 def __getattr__(name: str) -> Any:
     if name not in _HOMES:
         raise AttributeError(f"module 'recordmill' has no attribute {name!r}")
-    if name in ("load", "python_map"):
+    if name in ("export", "load", "python_map"):
         importlib.import_module("recordmill_core.process").import_tensorflow()
     return getattr(importlib.import_module(_HOMES[name]), name)
 

@@ -1,89 +1,91 @@
-"""Exports the graph and the model as one SavedModel, which needs TensorFlow alone."""
+"""`export`: a whole model folder for a Keras model that the user trained on `load`."""
 
-import json
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Sequence
 
 import keras
-import tensorflow as tf
 
 from recordmill_core import files
-from recordmill_core.folder import graph
-from recordmill_core.folder.contents import FORMAT_VERSION
-from recordmill_core.folder.manifest import SAVED_MODEL, SIGNATURE, Column, Manifest
-from recordmill_core.names import signature_names
-from trainer.model.heads import predictions
+from recordmill_core.errors import Error
+from recordmill_core.folder.manifest import Manifest, ModelCard
+from recordmill_core.folder.staging import stage
+from recordmill_core.folder.training import training_options
+from recordmill_core.metrics.scorers import Metrics
+from recordmill_core.process import borrowing_process
+from trainer.input.datasets import Names, chosen_features, chosen_labels
+from trainer.input.folders import DataFolders, Folders
+from trainer.loop.checkpoints import State
+from trainer.loop.evaluation import Evaluator
+from trainer.model.network import check_takes_every_id
+from trainer.model.users_model import UsersModel
+from trainer.publish import Trained, naming_damaged_shards, publish
+from trainer.train import ENTRIES, check_folders
 
 
-def _input_spec(column: Column, name: str) -> tf.TensorSpec:
-    dtype = tf.float64 if column.type == "float64" else graph.DTYPES[column.wire]
-    return tf.TensorSpec([None, *[None] * column.is_list, *([column.size] if column.size else [])], dtype, name)
-
-
-def _as_parsed(values: tf.Tensor, column: Column) -> tf.Tensor | tf.RaggedTensor:
-    if not column.is_list:
-        return graph.encoded(values, column)
-    if column.type == "text":
-        return tf.ragged.boolean_mask(values, tf.not_equal(values, ""))
-    if not column.size:
-        return tf.ragged.boolean_mask(values, tf.math.is_finite(values))
-    return tf.ragged.boolean_mask(values, tf.reduce_all(tf.math.is_finite(values), 2)).merge_dims(1, 2)
-
-
+@borrowing_process()
 def export(
-    model: keras.Model, loaded: Any, manifest: Manifest, thresholds: Mapping[str, list[float]], folder: str
-) -> None:
-    """Writes saved_model/ and signature.json into a folder."""
-    columns = manifest.served_columns
-    names = signature_names(columns)
-    specs = {name: _input_spec(column, names[name]) for name, column in columns.items()}
+    model: keras.Model,
+    out: Folders,
+    model_dir: files.PathLike,
+    from_logits: bool,
+    features: Names = None,
+    labels: Names = None,
+    *,
+    overwrite: bool = False,
+    thresholds: dict[str, float] | None = None,
+) -> Metrics:
+    """Scores a model of your own, and writes it with the graph as a model folder, as `train` would.
 
-    def score(raw: graph.Tensors) -> graph.Tensors:
-        first = next(iter(raw.values()))
-        count = first.nrows() if isinstance(first, tf.RaggedTensor) else tf.shape(first, tf.int64)[0]
-        labels = {name: graph.absent(column, count) for name, column in manifest.columns.items() if name not in raw}
-        tensors = graph.apply(loaded, raw | labels, manifest)
-        outputs = model({name: tensors[name] for name in model.input}, training=False)
-        results = {column.source: raw[name] for name, column in columns.items() if column.kept}
-        for name, target in manifest.targets.items():
-            results[name], scores = predictions(target, outputs[name], thresholds.get(name) or [0.0] * target.width)
-            results |= {} if scores is None else {f"{name}_score": scores}
-            if target.task == "category" and f"{name}_scores" not in {*results, *manifest.targets}:
-                results[f"{name}_scores"] = tf.nn.softmax(outputs[name])
-        return results
+    Args:
+        model: A Keras model that takes the features of `load`. It gives a number label in the label's own unit.
+        out: The data folder, or folders, that it was trained on.
+        model_dir: The model folder to write.
+        from_logits: Whether it gives logits for classes, and not probabilities.
+        features: What was passed to `load`.
+        labels: What was passed to `load`, if the model predicts only some of the labels.
+        overwrite: Whether to replace a model that is already there.
+        thresholds: Takes the place of the spec's `train.thresholds`.
 
-    def serve(*inputs: tf.Tensor) -> graph.Tensors:
-        return score({name: _as_parsed(values, columns[name]) for name, values in zip(columns, inputs, strict=True)})
+    Returns:
+        The metrics, as {split: {label: {metric: value}}}.
 
-    def serve_examples(examples: tf.Tensor) -> graph.Tensors:
-        return score(graph.parse(examples, columns))
+    Raises:
+        Error: The model does not take those features, or its outputs do not fit the labels or `from_logits`.
 
-    module = tf.Module()
-    module.graph, module.weights = loaded, [variable.value for variable in model.variables]
-    signatures = {
-        "serving_default": tf.function(serve, autograph=False).get_concrete_function(*specs.values()),
-        "serve_examples": tf.function(serve_examples, autograph=False).get_concrete_function(
-            tf.TensorSpec([None], tf.string, "examples")
-        ),
+    Example:
+        >>> model.fit(recordmill.load("data", features="clip", labels="bird"), epochs=5)
+        >>> recordmill.export(model, "data", "model", from_logits=True, features="clip")
+    """
+    if not isinstance(model, keras.Model):
+        raise Error(f"the model must be a keras.Model of Keras 3, not {type(model).__module__}.{type(model).__name__}.")
+    if not isinstance(from_logits, bool):
+        raise Error(f"from_logits must be True or False, not {from_logits!r}.")
+    data, folder = DataFolders(out), files.resolve(model_dir)
+    check_folders(data, folder)
+    training = training_options(data.manifest.spec, {"thresholds": thresholds})
+    chosen = chosen_labels(data.manifest, labels)
+    data.manifest = _with_labels(data.manifest, [chosen] if isinstance(chosen, str) else chosen)
+    stated = {name: value for name, value in training.thresholds.items() if name in data.manifest.targets}
+    training = training.model_copy(update={"thresholds": stated})
+    network = UsersModel(model, chosen_features(data.manifest, features), data.manifest.targets, from_logits)
+    with naming_damaged_shards(data), stage(folder, ModelCard, overwrite, ENTRIES) as staging:
+        evaluator = Evaluator(network, data)
+        check_takes_every_id(network.own_outputs, network.input, data.manifest)
+        network.check(next(iter(evaluator.batches("train", shuffle=True))))
+        watched = evaluator.watched()
+        chosen_thresholds = evaluator.loss_and_thresholds(watched)[1] if watched else {}
+        state = State(data=data.fingerprint, settings={}, thresholds=chosen_thresholds)
+        return publish(Trained(network, model, evaluator, training, state), data, staging)
+
+
+def _with_labels(manifest: Manifest, labels: Sequence[str]) -> Manifest:
+    """Returns the manifest as it would be had the spec named only these labels. The records hold the others too."""
+    if not labels:
+        raise Error("labels must name at least one label.")
+    dropped = manifest.targets.keys() - set(labels)
+    columns = {
+        name: column.model_copy(update={"fields": [field for field in column.fields if field not in dropped]})
+        for name, column in manifest.columns.items()
     }
-    tf.saved_model.save(
-        module,
-        files.join(folder, SAVED_MODEL),
-        signatures,
-        tf.saved_model.SaveOptions(experimental_custom_gradients=False),
-    )
-    described = {
-        "format_version": FORMAT_VERSION,
-        "inputs": {
-            spec.name: {"column": columns[name].source, "type": columns[name].type} | _described(spec)
-            for name, spec in specs.items()
-        },
-        "outputs": {
-            name: _described(tensor) for name, tensor in signatures["serving_default"].structured_outputs.items()
-        },
-    }
-    files.write(files.join(folder, SIGNATURE), json.dumps(described, indent=1, ensure_ascii=False))
-
-
-def _described(tensor: tf.Tensor | tf.TensorSpec) -> dict[str, object]:
-    return {"dtype": tensor.dtype.name, "shape": tensor.shape.as_list()}
+    spec = manifest.spec | {"labels": {name: kind for name, kind in manifest.spec["labels"].items() if name in labels}}
+    targets = {name: target for name, target in manifest.targets.items() if name in labels}
+    return manifest.model_copy(update={"spec": spec, "columns": columns, "targets": targets})

@@ -14,7 +14,10 @@ def render(
     state: State, metrics: Metrics, split: str, sections: Mapping[str, Section], importance: Mapping[str, float]
 ) -> str:
     """Returns the model's report as HTML. The sections and the importance are those of `split`."""
-    template, chart = os.path.join(os.path.dirname(__file__), REPORT), _learning_curves(state.history)
+    template, chart = (
+        os.path.join(os.path.dirname(__file__), REPORT),
+        _learning_curves(state.history) if state.history else None,
+    )
     return page.render(
         template, state=state, metrics=metrics, split=split, sections=sections, importance=importance, chart=chart
     )

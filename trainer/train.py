@@ -9,6 +9,7 @@ from recordmill_core.errors import Error, listed
 from recordmill_core.folder.manifest import (
     BASELINE,
     CHECKPOINTS,
+    KERAS_MODEL,
     LOGS,
     METRICS,
     REPORT,
@@ -24,10 +25,11 @@ from trainer.input.folders import DataFolders, Folders
 from trainer.loop.checkpoints import Checkpoint, State
 from trainer.loop.roles import Role, launch_id
 from trainer.loop.schedule import Schedule
+from trainer.model.thresholds import with_stated
 
-_ENTRIES = (SAVED_MODEL, BASELINE, SIGNATURE, METRICS, REPORT, "model.keras", "code")
+ENTRIES = (SAVED_MODEL, BASELINE, SIGNATURE, METRICS, REPORT, KERAS_MODEL, "code")
 _LIMITS = {"epochs", "max_steps", "patience"}
-_FREE = {"strategy", "xla"}  # A run may go on from any checkpoint with these changed.
+_FREE = {"strategy", "xla", "thresholds"}  # A run may go on from any checkpoint with these changed.
 
 
 @borrowing_process()
@@ -69,10 +71,8 @@ def train(
     if not (role := Role.from_environment()).has_work(training.strategy):
         progress.say(f"This {role.type} task has nothing to do: the chief trains and evaluates without it.")
         return {}
-    if not data.manifest.targets:
-        raise Error(f"{data.folder} has no labels to learn. Add `labels` to the spec, and prepare it again.")
-    if files.real(folder) in map(files.real, data.manifests):
-        raise Error(f"{folder} holds the data. Choose another --out for the model.")
+    check_folders(data, folder)
+    with_stated({}, training, data.manifest.targets)  # Refuses a class that there is not.
     checkpoint = _checkpoint(folder, checkpoint_dir)
     if _is_late_restart(checkpoint, folder):
         progress.say("This job had published its model before it was restarted.")
@@ -104,9 +104,17 @@ def train(
     return metrics
 
 
+def check_folders(data: DataFolders, model_folder: str) -> None:
+    """Refuses data with no labels, and a model folder that is one of the data's."""
+    if not data.manifest.targets:
+        raise Error(f"{data.folder} has no labels to learn. Add `labels` to the spec, and prepare it again.")
+    if files.real(model_folder) in map(files.real, data.manifests):
+        raise Error(f"{model_folder} holds the data. Choose another --out for the model.")
+
+
 @contextlib.contextmanager
 def _staged(folder: str, overwrite: bool, is_chief: bool) -> Iterator[Staging | None]:
-    with stage(folder, ModelCard, overwrite, _ENTRIES) if is_chief else contextlib.nullcontext() as staging:
+    with stage(folder, ModelCard, overwrite, ENTRIES) if is_chief else contextlib.nullcontext() as staging:
         yield staging
 
 

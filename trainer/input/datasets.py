@@ -9,6 +9,7 @@ import tensorflow as tf
 
 from recordmill_core.errors import Error, suggest
 from recordmill_core.folder import graph
+from recordmill_core.folder.manifest import Manifest
 from recordmill_core.folder.training import Augment, training_options
 from trainer.input.augment import Augmenter
 from trainer.input.folders import DataFolders, Folders
@@ -75,6 +76,21 @@ def _chosen(given: Names, outputs: Mapping[str, list[str]], noun: str) -> str | 
     return list(dict.fromkeys(tensor for name in (outputs if given is None else given) for tensor in outputs[name]))
 
 
+def chosen_features(manifest: Manifest, features: Names) -> str | list[str]:
+    """Returns the tensor, or the tensors, that `load` gives for its argument `features`."""
+    outputs: dict[str, list[str]] = {}
+    for name, tensor in manifest.tensors.items():
+        if tensor.is_input:
+            outputs.setdefault(tensor.feature, []).append(name)
+            outputs.setdefault(name, [name])
+    return _chosen(features, outputs, "feature")
+
+
+def chosen_labels(manifest: Manifest, labels: Names) -> str | list[str]:
+    """Does the same for `labels`."""
+    return _chosen(labels, {name: [name] for name in manifest.targets}, "label")
+
+
 def load(
     out: Folders,
     split: str = "train",
@@ -100,7 +116,7 @@ def load(
         shard: (i, n) gives the i-th of n disjoint shares of the rows, one for each worker.
 
     Returns:
-        A dataset of (features, labels) that ends after one epoch.
+        A dataset of (features, labels) that ends after one epoch. Where the spec has a `weight`, those come third.
 
     Raises:
         Error: The folder is damaged, or has no such split, feature or label.
@@ -114,14 +130,10 @@ def load(
         raise Error(f"batch_size must be at least 1, and shard (i, n) with 0 <= i < n; not {batch_size} and {shard}.")
     augments = training_options(data.manifest.spec, {"augment": augment}).augment
     source = SplitDataset(data, split, augments if split == "train" else None)
-    outputs: dict[str, list[str]] = {}
-    for name, tensor in data.manifest.tensors.items():
-        if tensor.role != "label":
-            outputs.setdefault(tensor.feature, []).append(name)
-            outputs.setdefault(name, [name])
     wanted = [
-        _chosen(features, outputs, "feature"),
-        _chosen(labels, {name: [name] for name in data.manifest.targets}, "label"),
+        chosen_features(data.manifest, features),
+        chosen_labels(data.manifest, labels),
+        *filter(None, [data.manifest.weight_tensor]),
     ]
 
     def paired(batch: graph.Tensors) -> tuple[Any, ...]:

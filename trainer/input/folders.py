@@ -78,6 +78,12 @@ class DataFolders:
         return rows
 
     @property
+    def mean_weight(self) -> float:
+        """Of a training row."""
+        trains = [manifest.splits["train"] for manifest in self.manifests.values()]
+        return sum(train.weight or train.rows for train in trains) / self.splits["train"]
+
+    @property
     def is_materialized(self) -> bool:
         return all(manifest.splits["train"].materialized for manifest in self.manifests.values())
 
@@ -153,6 +159,25 @@ class DataFolders:
             run._replace(first_row=first, points_path=run.points_path if has_groups else "")
             for run, first in zip(runs, firsts, strict=False)
         ]
+
+
+def describe(out: Folders) -> Manifest:
+    """Returns a data folder's manifest, which has the sizes and the classes that a model needs.
+
+    Args:
+        out: A data folder. Of several, the one with the newest graph is described.
+
+    Returns:
+        The manifest: `tensors[name].shape`, `.dtype` and `.ids`; `targets[label].classes`; `rows`, `splits`, `notes`.
+
+    Raises:
+        Error: The folder is not a whole data folder.
+
+    Example:
+        >>> manifest = recordmill.describe("data")
+        >>> keras.layers.Embedding(manifest.tensors["plan"].ids, 8)
+    """
+    return DataFolders(out).manifest
 
 
 def _remote_access(sizes: Sequence[int]) -> _Access:

@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from typing import Any
 
 import tensorflow as tf
@@ -11,9 +11,6 @@ from recordmill_core import progress
 from recordmill_core.errors import Error
 from recordmill_core.folder.scratch import Scratch
 from recordmill_core.folder.training import Training
-from recordmill_core.metrics.details import Details
-from recordmill_core.metrics.importance import sample_rows
-from recordmill_core.metrics.scorers import Scorer
 from trainer.input.datasets import SplitDataset
 from trainer.input.folders import DataFolders
 from trainer.input.python_calls import seeded
@@ -23,12 +20,11 @@ from trainer.loop.evaluation import Evaluator
 from trainer.loop.schedule import Schedule
 from trainer.loop.stepper import Stepper
 from trainer.loop.strategies import Cluster
+from trainer.model.thresholds import with_stated
 
 _AVERAGES_PER_ROUND = 8
 _AVERAGED_SHARE = 0.25  # The average spans about this share of the steps so far.
 _SMALLEST_GAIN = 1e-3
-_EVAL_ROWS, _EVAL_BYTES = 50_000, 128 << 20
-_FEWEST_SHUFFLED, _SHUFFLED_BYTES = 32, 64 << 20
 _CHECKPOINT_SECONDS = 5
 
 
@@ -44,25 +40,12 @@ class Fitter:
         with seeded(training.seed):  # Keras's layers draw their own seeds from Python's generator.
             self._stepper = Stepper(data, training, cluster, self.schedule.batch_size, self.schedule.rate)
         self.model = self._stepper.averaged
-        self._evaluator = Evaluator(self.model, data.manifest)
+        self.evaluator = Evaluator(self.model, data)
         self._best = []
         if state.step:
             keeps_best = state.best_step > 0 and state.last_step is None
             self._best = checkpoint.restore(self._stepper.variables, self.model.get_weights() if keeps_best else [])
         self._saved = -math.inf
-
-    def score(self, split: str, details: Mapping[str, Details] | None = None) -> dict[str, Scorer]:
-        """Scores all of a split, and fills in any `details`."""
-        return self._evaluator.scorers(self._in_order(split, Selection()), self.state.thresholds, details)
-
-    def importance(self, split: str) -> dict[str, float]:
-        """Returns each feature's importance on a random sample of a split."""
-        manifest = self._data.manifest
-        features = len(manifest.spec["features"])
-        rows = min(sample_rows(features), max(_FEWEST_SHUFFLED, _SHUFFLED_BYTES // features // manifest.tensor_bytes))
-        seeds, size = tf.data.Dataset.range(1), manifest.batch_rows
-        batches = SplitDataset(self._data, split).epochs(seeds, size, True, Selection(), self._evaluator.names)
-        return self._evaluator.importance(batches.rebatch(size), self.state.thresholds, rows)
 
     def rounds(self, scratch: Scratch | None) -> Iterator[Round]:
         """Trains, and leaves the best weights in `model`. Only the chief has a `scratch`, and saves checkpoints."""
@@ -77,13 +60,15 @@ class Fitter:
         state, schedule = self.state, self.schedule
         if state.last_step is None:
             first_point = self._data.point_after(schedule.held_out) if schedule.held_out else 0
-            batches, watched = self._batches(Selection(between=(first_point, 1))), self._watched()
+            batches = self._batches(Selection(between=(first_point, 1)))
+            watched = self.evaluator.watched(schedule.held_out)
             while state.step < schedule.most_steps and not self._has_stalled():
                 yield self._round(batches, schedule.most_steps, watched)
             if self._best:
                 self._stepper.restart_from(self._best)
             if schedule.held_out and watched:
-                scorers = self._evaluator.scorers(watched, state.thresholds)
+                thresholds = with_stated(state.thresholds, self._training, self._data.manifest.targets)
+                scorers = self.evaluator.scorers(watched, thresholds)
                 state.held_out = {name: scorer.metrics() for name, scorer in scorers.items()}
             # Held-out rows have done their work, so a few more steps learn from them too.
             more = math.ceil(state.best_step / 2) if schedule.held_out else 0
@@ -116,7 +101,7 @@ class Fitter:
         """Returns the loss on the watched rows, and keeps the weights if it is the best so far."""
         if not watched:
             return None
-        state, (loss, thresholds) = self.state, self._evaluator.loss_and_thresholds(watched)
+        state, (loss, thresholds) = self.state, self.evaluator.loss_and_thresholds(watched)
         loss = self._cluster.agreed(loss)
         if all(done.eval_loss is None or loss < done.eval_loss for done in state.history):
             self._best, state.best_step, state.thresholds = self.model.get_weights(), state.step, thresholds
@@ -129,23 +114,6 @@ class Fitter:
         # A large model's checkpoints are spaced out, so that they take a small share of the time.
         self._saved = time.monotonic() + 20 * (time.monotonic() - start)
 
-    def _watched(self) -> list[Any]:
-        """Returns the rows that decide when to stop: all of eval, or an even sample of it that fits in memory."""
-        data, held_out = self._data, self.schedule.held_out
-        if (split := "train" if held_out else data.eval_split) is None:
-            return []
-        most = min(_EVAL_ROWS, _EVAL_BYTES // data.manifest.tensor_bytes)
-        share = min(held_out or 1, max(most / data.splits[split], 1 / 1024))
-        batches = self._in_order(split, Selection(between=(0, data.point_after(share) if held_out else share)))
-        return list(batches.take(2 * most // data.manifest.batch_rows + 1))  # One group may be very large.
-
-    def _in_order(self, split: str, selection: Selection) -> tf.data.Dataset:
-        size = self._data.manifest.batch_rows
-        batches = SplitDataset(self._data, split).epochs(
-            tf.data.Dataset.range(1), size, False, selection, self._evaluator.names
-        )
-        return batches.rebatch(size).prefetch(2)
-
     def _batches(self, selection: Selection) -> Iterator[Any]:
         """Returns endless batches of one fixed shape, so that no worker runs out before another."""
         first = (self._training.seed << 32) + 2 * self.state.step
@@ -153,7 +121,7 @@ class Fitter:
         def for_worker(context: tf.distribute.InputContext) -> tf.data.Dataset:
             size = context.get_per_replica_batch_size(self.schedule.batch_size)
             share = Selection((context.input_pipeline_id, context.num_input_pipelines), selection.between)
-            batches = self._train.epochs(tf.data.Dataset.counter(first, 2), size, True, share, self._evaluator.names)
+            batches = self._train.epochs(tf.data.Dataset.counter(first, 2), size, True, share, self.evaluator.names)
             return batches.rebatch(size, drop_remainder=True).prefetch(4)
 
         return iter(self._cluster.strategy.distribute_datasets_from_function(for_worker))

@@ -24,6 +24,7 @@ class Stepper:
 
     def __init__(self, data: DataFolders, training: Training, cluster: Cluster, batch_size: int, rate: float) -> None:
         self._manifest, self._training, self._cluster, self._batch_size = data.manifest, training, cluster, batch_size
+        self._mean_weight = data.mean_weight
         with cluster.strategy.scope():
             self._model = network.build(data, training, for_training=True)
             self._weights = self._model.trainable_variables
@@ -97,6 +98,8 @@ class Stepper:
                 row_losses(target, batch[name], outputs[name], balanced)
                 for name, target in self._manifest.targets.items()
             ]
+            if (weight := self._manifest.weight_tensor) is not None:
+                losses = [row_loss * (batch[weight] / self._mean_weight) for row_loss in losses]
             penalties = sum(tf.cast(penalty, tf.float32) for penalty in self._model.losses)
             loss = tf.reduce_sum(losses) / self._batch_size + penalties / self._cluster.strategy.num_replicas_in_sync
             scaled = self._optimizer.scale_loss(loss)

@@ -1,10 +1,23 @@
 """What a model's outputs mean for each kind of label: their loss, and the predictions that they make."""
 
+from collections.abc import Collection, Mapping
+from typing import Protocol
+
 import numpy as np
 import tensorflow as tf
 
 from recordmill_core.folder.tensors import Target
 from recordmill_core.metrics.outcomes import Outcomes, sigmoid
+
+
+class Network(Protocol):
+    """A model from a dict of features to a dict of [batch, width] logits; for a number, of z-scores."""
+
+    @property
+    def input(self) -> Collection[str]:
+        """The names of the features that it takes."""
+
+    def __call__(self, features: Mapping[str, tf.Tensor], training: bool) -> Mapping[str, tf.Tensor]: ...
 
 
 def row_losses(target: Target, truth: tf.Tensor, outputs: tf.Tensor, balanced: bool = False) -> tf.Tensor:
@@ -15,7 +28,7 @@ def row_losses(target: Target, truth: tf.Tensor, outputs: tf.Tensor, balanced: b
     if target.task == "category":
         losses = -tf.reduce_sum(tf.one_hot(truth, target.width)[:, None] * tf.nn.log_softmax(outputs), 2)
     elif target.task == "number":
-        losses = tf.square(outputs[:, :, 0] - _z_scores(target, truth)[:, None]) / 2
+        losses = tf.square(tf.cast(outputs[:, :, 0], tf.float32) - _z_scores(target, truth)[:, None]) / 2
     else:
         hits = tf.reshape(truth, [-1, 1, target.width])
         each = tf.nn.softplus(outputs) - hits * outputs

@@ -1,16 +1,19 @@
 """Builds the Keras model from the manifest: the default one, or the user's own."""
 
 import contextlib
+import inspect
 import re
 import warnings
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 
 import keras
 import numpy as np
+import tensorflow as tf
 from keras import layers, ops
 
 from recordmill_core.errors import Error, listed
 from recordmill_core.folder.code import blamed_on, title
+from recordmill_core.folder.graph import Tensors
 from recordmill_core.folder.manifest import Manifest
 from recordmill_core.folder.tensors import Target
 from recordmill_core.folder.training import Training
@@ -26,7 +29,7 @@ _ENSEMBLE_INPUTS, _ENSEMBLE_OUTPUTS = 8192, 8192
 
 def feature_names(manifest: Manifest) -> list[str]:
     """Returns the tensors that a model can take as inputs."""
-    return [name for name, tensor in manifest.tensors.items() if tensor.role != "label" and tensor.dtype != "string"]
+    return [name for name, tensor in manifest.tensors.items() if tensor.is_input and tensor.dtype != "string"]
 
 
 @contextlib.contextmanager
@@ -54,12 +57,37 @@ def build(data: DataFolders, training: Training, for_training: bool = False) -> 
     with _policy(training.precision if for_training else "float32"), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "When providing `inputs` as a dict")
         if training.model:
-            return _users(data, training, inputs)
+            model = _users(data, training, inputs)
+            if not for_training:
+                check_takes_every_id(model, list(inputs), manifest)
+            return model
         rows = data.splits["train"]
         members = _ensemble(encode(inputs, manifest.tensors, rows), manifest.targets, rows)
         if for_training:
             return reading_by_rows(keras.Model(inputs, members))
         return keras.Model(inputs, {name: ops.mean(logits, 1) for name, logits in members.items()})
+
+
+def check_takes_every_id(model: Callable[[Tensors], object], names: Collection[str], manifest: Manifest) -> None:
+    """Refuses a model with too small an embedding. A GPU would give zeros for such ids, and say nothing."""
+    tensors = {name: manifest.tensors[name] for name in names}
+    zeros = {name: tf.zeros([1, *tensor.shape], tensor.dtype) for name, tensor in tensors.items()}
+    largest = {name: zeros[name] + (tensor.ids - 1) for name, tensor in tensors.items() if tensor.ids}
+
+    def is_out_of_range(features: Tensors) -> bool:
+        try:
+            with tf.device("CPU"):
+                model(zeros | features)
+        except Exception as error:  # Any other fault shows, with its own message, when the model is run in earnest.
+            return "is not in [0," in str(error)
+        return False
+
+    for name in largest if is_out_of_range(largest) else ():
+        if is_out_of_range({name: largest[name]}):
+            raise Error(
+                f"{name!r} has {tensors[name].ids:,} ids, but the model's embedding for it has fewer rows. "
+                f"Size it by recordmill.describe(DATA).tensors[{name!r}].ids."
+            )
 
 
 def _input_names(names: list[str]) -> dict[str, str]:
@@ -112,7 +140,8 @@ def _users(data: DataFolders, training: Training, inputs: dict[str, keras.KerasT
     widths = {name: target.width for name, target in data.manifest.targets.items()}
     function = data.code.load(training.model, "model")
     with blamed_on(training.model):
-        model = function(dict(inputs), dict(widths))
+        takes_manifest = "manifest" in inspect.signature(function).parameters
+        model = function(dict(inputs), dict(widths), **({"manifest": data.manifest} if takes_manifest else {}))
         if not isinstance(model, keras.Model):
             raise Error(f"{title(training.model)} returned {type(model).__name__}, but must return a keras.Model.")
         taken = model.input if isinstance(getattr(model, "input", None), dict) else inputs

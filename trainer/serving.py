@@ -1,0 +1,95 @@
+"""Exports the graph and the model as one SavedModel, which needs TensorFlow alone."""
+
+import json
+from collections.abc import Mapping
+from typing import Any
+
+import keras
+import tensorflow as tf
+
+from recordmill_core import files
+from recordmill_core.folder import graph
+from recordmill_core.folder.contents import FORMAT_VERSION
+from recordmill_core.folder.manifest import SAVED_MODEL, SIGNATURE, Column, Manifest
+from recordmill_core.names import signature_names
+from trainer.model.heads import Network, predictions
+
+
+def _input_spec(column: Column, name: str) -> tf.TensorSpec:
+    dtype = tf.float64 if column.type == "float64" else graph.DTYPES[column.wire]
+    return tf.TensorSpec([None, *[None] * column.is_list, *([column.size] if column.size else [])], dtype, name)
+
+
+def _as_parsed(values: tf.Tensor, column: Column) -> tf.Tensor | tf.RaggedTensor:
+    if not column.is_list:
+        return graph.encoded(values, column)
+    if column.type == "text":
+        return tf.ragged.boolean_mask(values, tf.not_equal(values, ""))
+    if not column.size:
+        return tf.ragged.boolean_mask(values, tf.math.is_finite(values))
+    return tf.ragged.boolean_mask(values, tf.reduce_all(tf.math.is_finite(values), 2)).merge_dims(1, 2)
+
+
+def write_saved_model(
+    model: Network,
+    weights_of: keras.Model,
+    loaded: Any,
+    manifest: Manifest,
+    thresholds: Mapping[str, list[float]],
+    folder: str,
+) -> None:
+    """Writes saved_model/ and signature.json into a folder. `weights_of` is the Keras model inside `model`."""
+    columns = manifest.served_columns
+    names = signature_names(columns)
+    specs = {name: _input_spec(column, names[name]) for name, column in columns.items()}
+
+    def score(raw: graph.Tensors) -> graph.Tensors:
+        first = next(iter(raw.values()))
+        count = first.nrows() if isinstance(first, tf.RaggedTensor) else tf.shape(first, tf.int64)[0]
+        labels = {name: graph.absent(column, count) for name, column in manifest.columns.items() if name not in raw}
+        tensors = graph.apply(loaded, raw | labels, manifest)
+        outputs = model({name: tensors[name] for name in model.input}, training=False)
+        results = {column.source: raw[name] for name, column in columns.items() if column.kept}
+        for name, target in manifest.targets.items():
+            results[name], scores = predictions(target, outputs[name], thresholds.get(name) or [0.0] * target.width)
+            results |= {} if scores is None else {f"{name}_score": scores}
+            if target.task == "category" and f"{name}_scores" not in {*results, *manifest.targets}:
+                results[f"{name}_scores"] = tf.nn.softmax(outputs[name])
+        return results
+
+    def serve(*inputs: tf.Tensor) -> graph.Tensors:
+        return score({name: _as_parsed(values, columns[name]) for name, values in zip(columns, inputs, strict=True)})
+
+    def serve_examples(examples: tf.Tensor) -> graph.Tensors:
+        return score(graph.parse(examples, columns))
+
+    module = tf.Module()
+    module.graph, module.weights = loaded, [variable.value for variable in weights_of.variables]
+    module.tables = [layer.lookup_table for layer in weights_of._flatten_layers() if hasattr(layer, "lookup_table")]
+    signatures = {
+        "serving_default": tf.function(serve, autograph=False).get_concrete_function(*specs.values()),
+        "serve_examples": tf.function(serve_examples, autograph=False).get_concrete_function(
+            tf.TensorSpec([None], tf.string, "examples")
+        ),
+    }
+    tf.saved_model.save(
+        module,
+        files.join(folder, SAVED_MODEL),
+        signatures,
+        tf.saved_model.SaveOptions(experimental_custom_gradients=False),
+    )
+    described = {
+        "format_version": FORMAT_VERSION,
+        "inputs": {
+            spec.name: {"column": columns[name].source, "type": columns[name].type} | _described(spec)
+            for name, spec in specs.items()
+        },
+        "outputs": {
+            name: _described(tensor) for name, tensor in signatures["serving_default"].structured_outputs.items()
+        },
+    }
+    files.write(files.join(folder, SIGNATURE), json.dumps(described, indent=1, ensure_ascii=False))
+
+
+def _described(tensor: tf.Tensor | tf.TensorSpec) -> dict[str, object]:
+    return {"dtype": tensor.dtype.name, "shape": tensor.shape.as_list()}
