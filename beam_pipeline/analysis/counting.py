@@ -36,14 +36,17 @@ class TokenCounting:
     buckets: int
     folder: str | None
     """Where a local run keeps the counts. Without one, they go through the shuffle."""
+    owners: Mapping[str, str]
+    """For each feature that `shares`, the one that its tokens are counted under."""
 
     @classmethod
     def of(cls, features: Mapping[str, Kind], source_bytes: int, workers: int, folder: str | None) -> Self:
         """There are a multiple of the workers' number of buckets, as a local runner deals them out once."""
         rules = {name: kind.vocabulary_rule for name, kind in features.items()}
         buckets = workers * math.ceil((source_bytes + 1) / (_SOURCE_BYTES_PER_BUCKET * workers))
-        limits = {name: rule.limits for name, rule in rules.items() if rule and rule.limits}
-        return cls(limits, min(_MOST_BUCKETS, buckets), folder)
+        limits = {name: rule.limits for name, rule in rules.items() if rule and rule.limits and rule.shares is None}
+        owners = {name: rule.shares for name, rule in rules.items() if rule and rule.limits and rule.shares is not None}
+        return cls(limits, min(_MOST_BUCKETS, buckets), folder, owners)
 
     @property
     def _slots(self) -> dict[str, int]:
@@ -62,7 +65,10 @@ class TokenCounting:
 
     def _by_bucket(self, counts: Mapping[str, Counts]) -> list[pa.RecordBatch]:
         slot_of = self._slots
-        slots = np.repeat([slot_of[name] for name in counts], [len(feature.tokens) for feature in counts.values()])
+        slots = np.repeat(
+            [slot_of[self.owners.get(name, name)] for name in counts],
+            [len(feature.tokens) for feature in counts.values()],
+        )
         tokens = pa.concat_arrays([feature.tokens for feature in counts.values()])
         columns = [slots.astype(np.uint16), tokens, np.concatenate([feature.counts for feature in counts.values()])]
         buckets = ((hash_strings(tokens) >> np.uint64(32)).astype(np.uint32) % np.uint32(self.buckets)).astype(

@@ -60,7 +60,7 @@ def fit(spec: Spec, splits: Mapping[str, SplitStatistics], counted: Mapping[str,
     train, samples = splits["train"], splits["train"].sample.columns()
     fitted, tokens, lookups = {}, {}, {}
     for name, kind in spec.fields.items():
-        vocabulary = _vocabulary(kind, counted.get(name, Vocabulary()))
+        vocabulary = _vocabulary(name, kind, counted)
         by_split = {split: found.measures[name] for split, found in splits.items() if name in found.measures}
         statistics = FieldStatistics(train.measures[name], by_split, samples.get(name, pa.nulls(0)), vocabulary)
         try:
@@ -93,9 +93,11 @@ def fit(spec: Spec, splits: Mapping[str, SplitStatistics], counted: Mapping[str,
     files.write(files.join(folder, _FILE), analysis.model_dump_json(exclude_defaults=True))
 
 
-def _vocabulary(kind: Kind, counted: Vocabulary) -> Vocabulary:
-    if not (rule := kind.vocabulary_rule) or not rule.given:
-        return counted
+def _vocabulary(name: str, kind: Kind, counted: Mapping[str, Vocabulary]) -> Vocabulary:
+    if not (rule := kind.vocabulary_rule):
+        return Vocabulary()
+    if not rule.given:
+        return counted.get(name if rule.shares is None else rule.shares, Vocabulary())
     return Vocabulary(pa.array(rule.given, pa.string()), np.zeros(len(rule.given), np.int64), len(rule.given))
 
 

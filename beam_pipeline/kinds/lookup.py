@@ -1,7 +1,8 @@
 """The `lookup` option: a small table that swaps a key for a value."""
 
-from collections.abc import Mapping
-from typing import Annotated, Any, Self
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import Annotated, Any, Self, cast
 
 import numpy as np
 import pyarrow as pa
@@ -72,9 +73,33 @@ class Lookup(Options):
         return np.where(lengths, lacking / np.maximum(1, lengths), np.nan)
 
 
+@dataclass
+class _File:
+    """A source that lookups name, with all the columns that they need of it."""
+
+    columns: dict[str, None] = field(default_factory=dict)
+    blocks: list[dict[str, pa.Array]] | None = None
+
+
+def _file(source: Any, info: pydantic.ValidationInfo) -> _File:
+    """Returns the same one throughout a spec."""
+    files = ({} if info.context is None else info.context).setdefault("lookup files", {})
+    return cast(_File, files.setdefault(repr(source), _File()))
+
+
+def plan_reading(lookups: Iterable[Any], info: pydantic.ValidationInfo) -> None:
+    """Takes all of a spec's lookups, as they were given, so that each file is read once for all of them."""
+    for lookup in lookups:
+        if isinstance(lookup, Mapping) and all(lookup.get(key) is not None for key in ("file", "key", "value")):
+            _file(lookup["file"], info).columns |= dict.fromkeys([str(lookup["key"]), str(lookup["value"])])
+
+
 def _read_pairs(source: Any, key: str, value: str, info: pydantic.ValidationInfo) -> dict[str, str | None]:
-    pairs: dict[str, str | None] = {}
-    for block in side_tables.read_blocks(source, ColumnSelection((key, value)), info):
+    file, pairs = _file(source, info), dict[str, str | None]()
+    if file.blocks is None:
+        columns = tuple(file.columns | dict.fromkeys([key, value]))
+        file.blocks = side_tables.read_blocks(source, ColumnSelection(columns), info)
+    for block in file.blocks:
         keys = cells.text(block[key], cells.Faults()).to_pylist()
         for name, found in zip(keys, map(as_text, block[value].to_pylist()), strict=True):
             if name is not None and pairs.setdefault(name, found) != found:

@@ -117,6 +117,8 @@ class VocabularyRule(NamedTuple):
     given: Sequence[str]
     missing: Sequence[str]
     """The tokens that the graph must take for missing."""
+    shares: str | None = None
+    """The feature that its tokens are counted under, if that is another."""
 
 
 @dataclass(frozen=True)

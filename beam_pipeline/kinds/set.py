@@ -40,10 +40,12 @@ class Set(TokenLists, WithVocabulary):
 
     length: PositiveInt | None = None
     """How many ids a row is padded or cut to; by default the longest training row, up to 256."""
+    ordered: bool = False
+    """Whether the order counts, as in a history. A row that is too long then keeps its last items."""
 
     def infer_options(self, sample: pa.Array, hints: Hints) -> Self:
         kind = super().infer_options(sample, hints)
-        if not self.verbatim and not self.lookup and _flag_count(kind.token_lists(sample, Faults())) > 2:
+        if not (self.verbatim or self.lookup or self.ordered) and _flag_count(kind.token_lists(sample, Faults())) > 2:
             raise Error("its cells are multi-hot, and as sets of 0 and 1 they would all be alike. Make it a `vector`.")
         return kind
 
@@ -52,14 +54,17 @@ class Set(TokenLists, WithVocabulary):
         return Measure(tokens=Counts.of(items) if self.is_counted else None, lengths=length_counts(lengths))
 
     def fit(self, statistics: FieldStatistics) -> Fitted:
-        return self.fit_ids(statistics, LONGEST, self.length)
+        fitted = self.fit_ids(statistics, LONGEST, self.length)
+        fitted.tensors[MAIN] = fitted.tensors[MAIN].model_copy(update={"is_history": self.ordered})
+        return fitted
 
     def transform(self, field: FittedField, graph: Graph) -> Outputs:
         import tensorflow as tf
 
         tokens, (length,) = field.values.flat_values, field.fitted.tensors[MAIN].shape
         ids = field.values.with_flat_values(self.hash_unknown(graph.ids([field.name], tokens), tokens, field.fitted))
-        return {MAIN: padded(tf.ragged.boolean_mask(ids, ids > MISSING_ID), length)}
+        ids = tf.ragged.boolean_mask(ids, ids > MISSING_ID)
+        return {MAIN: padded(ids[:, -length:] if self.ordered else ids, length)}
 
 
 class SetLabel(TokenLists, WithClasses):

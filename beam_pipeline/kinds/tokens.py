@@ -13,12 +13,14 @@ from beam_pipeline.kinds.given_tokens import GivenTokens
 from beam_pipeline.kinds.measures import CountLimits, FieldStatistics, VocabularyRule
 from beam_pipeline.parsing import spelling
 from recordmill_core.folder.tensors import FIRST_ID, UNKNOWN_ID, Tensor
+from recordmill_core.options import Text
 
 if TYPE_CHECKING:
     import tensorflow as tf
 
 _DEFAULT_MAX_SIZE = 100_000
-_RARE_COUNT = 2
+RARE_COUNT = 2
+VOCABULARY_OPTIONS = ("max_size", "min_count", "vocabulary", "hash_buckets")
 
 
 class WithVocabulary(Kind):
@@ -31,6 +33,8 @@ class WithVocabulary(Kind):
     """Tokens to use instead of counting: a list, a file with one a line, or `{file, column}` of a table."""
     hash_buckets: PositiveInt | None = None
     """Alone, ids come from a hash and there is no vocabulary. Beside one, unknown tokens are hashed."""
+    shares: Text | None = None
+    """Another feature whose ids it has. Their tokens are counted together, under that one's options."""
 
     @property
     def is_counted(self) -> bool:
@@ -45,7 +49,9 @@ class WithVocabulary(Kind):
     @property
     def vocabulary_rule(self) -> VocabularyRule:
         limits = CountLimits(self.max_size or _DEFAULT_MAX_SIZE, self.min_count or 1) if self.is_counted else None
-        return VocabularyRule(limits, given=self.vocabulary or (), missing=spelling.spell_all(self.missing))
+        return VocabularyRule(
+            limits, given=self.vocabulary or (), missing=spelling.spell_all(self.missing), shares=self.shares
+        )
 
     def fit_ids(self, statistics: FieldStatistics, longest: int | None = None, length: int | None = None) -> Fitted:
         """Describes one id a row or, given the `longest` default, a padded list of them."""
@@ -65,7 +71,8 @@ class WithVocabulary(Kind):
             dtype="int64",
             shape=shape,
             ids=FIRST_ID + size + (self.hash_buckets or 0),
-            first_rare_id=FIRST_ID + int((vocabulary.counts > _RARE_COUNT).sum()) if self.is_counted else None,
+            first_rare_id=FIRST_ID + int((vocabulary.counts > RARE_COUNT).sum()) if self.is_counted else None,
+            shares=self.shares,
         )
         return Fitted(tensors={MAIN: tensor}, constants={"size": size}, notes=notes)
 

@@ -5,12 +5,14 @@ from collections.abc import Mapping
 from typing import Annotated, Any, Literal, Self
 
 import pydantic
-from pydantic import Field, PrivateAttr
+from pydantic import AfterValidator, Field, PrivateAttr
 from pydantic.json_schema import SkipJsonSchema
 
 from beam_pipeline.kinds import Category, Feature, Kind, Label
+from beam_pipeline.kinds.lookup import plan_reading
 from beam_pipeline.kinds.weight import WeightSection
 from beam_pipeline.sources.options import SourceOptions, SourceSection
+from beam_pipeline.spec.sharing import with_shared_options
 from beam_pipeline.spec.splits import Split, SplitSection
 from beam_pipeline.spec.yaml_file import read_yaml
 from recordmill_core import files, limits
@@ -38,7 +40,9 @@ class Spec(Options):
         default_factory=dict
     )
     """The type in the sample of each column that only the steps see."""
-    features: Annotated[dict[Text, Feature], Field(min_length=1, max_length=limits.COLUMNS)]
+    features: Annotated[
+        dict[Text, Feature], Field(min_length=1, max_length=limits.COLUMNS), AfterValidator(with_shared_options)
+    ]
     labels: dict[Text, Label] = Field(default_factory=dict)
     weight: WeightSection | None = None
     """A column that says how much each row counts in the loss and in the metrics."""
@@ -66,6 +70,14 @@ class Spec(Options):
         loaded = check(cls, {"verbatim": verbatim, **given}, where, base)
         loaded._where, loaded._base = where, base
         return loaded
+
+    @pydantic.model_validator(mode="before")
+    @classmethod
+    def _plan_lookups(cls, given: Any, info: pydantic.ValidationInfo) -> Any:
+        sections = [given.get(key) for key in ("features", "labels")] if isinstance(given, Mapping) else []
+        fields = [field for section in sections if isinstance(section, Mapping) for field in section.values()]
+        plan_reading([field.get("lookup") for field in fields if isinstance(field, Mapping)], info)
+        return given
 
     @pydantic.model_validator(mode="after")
     def _agrees_with_itself(self) -> Self:

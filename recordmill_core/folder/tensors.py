@@ -41,6 +41,10 @@ class Tensor(Entry):
     """Where the ids start that were seen so seldom that they can stand in for unknown tokens."""
     is_ordered: bool = False
     """Whether a list of ids is words in order, not a set."""
+    is_history: bool = False
+    """Whether a list of ids is items in order, of which the last is the latest."""
+    shares: str | None = None
+    """The name of the tensor whose ids these are, where that is another."""
     companion: str | None = None
     """The name of a `bag`'s `weights`, or of the `mask` of `steps`. `fit` gives its suffix."""
     is_robust: bool = False

@@ -3,6 +3,7 @@
 Only Keras's own layers are used, so that model.keras loads where recordmill is not installed.
 """
 
+import itertools
 import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple, TypeAlias
@@ -16,6 +17,8 @@ from recordmill_core.folder.tensors import Tensor
 
 Vector: TypeAlias = keras.KerasTensor
 LARGE_ROWS = 200_000  # From here on, the rows regularise a model by themselves, and speed counts for more.
+SINGLE_IDS = "recordmill_single_ids"
+_SHARED_WIDTH, _MOST_MATCHED = 32, 8
 _FLOAT32 = np.finfo(np.float32)
 _LARGEST_Z = 10
 
@@ -38,8 +41,9 @@ def _side_by_side(group: Sequence[ModelInput]) -> Vector:
     return ops.transpose(ops.stack([given.input for given in group]))
 
 
-def _table(rows: int, width: int, spread: float) -> layers.Embedding:
-    return layers.Embedding(rows, width, embeddings_initializer=keras.initializers.RandomUniform(-spread, spread))
+def _table(rows: int, width: int, spread: float, name: str | None = None) -> layers.Embedding:
+    start = keras.initializers.RandomUniform(-spread, spread)
+    return layers.Embedding(rows, width, embeddings_initializer=start, name=name)
 
 
 def _z_scores(values: Vector, mean: ArrayLike, std: ArrayLike, low: ArrayLike, high: ArrayLike) -> Vector:
@@ -86,19 +90,51 @@ def single_ids(group: Sequence[ModelInput], rows: int) -> Vector:
     """All columns share one table, so a step has one look-up and one update however many there are."""
     sizes = [given.tensor.ids or 1 for given in group]
     ids = _side_by_side(group) + np.cumsum([0, *sizes[:-1]])
-    return layers.Flatten()(_table(sum(sizes), 16 if len(group) <= 16 else 8, 0.05)(ids))
+    return layers.Flatten()(_table(sum(sizes), 16 if len(group) <= 16 else 8, 0.05, SINGLE_IDS)(ids))
+
+
+def single_id_names(tensors: Mapping[str, Tensor]) -> list[str]:
+    """Returns the tensors whose ids lie end to end in the table SINGLE_IDS."""
+    shared = {name for group in _sharing(tensors).values() for name in group}
+    return [name for name, tensor in tensors.items() if tensor.role == "id" and name not in shared]
+
+
+def _sharing(tensors: Mapping[str, Tensor]) -> dict[str, list[str]]:
+    """Returns each tensor whose ids others share, with all that have them."""
+    groups: dict[str, list[str]] = {}
+    for name, tensor in tensors.items():
+        if tensor.shares is not None:
+            groups.setdefault(tensor.shares, [tensor.shares]).append(name)
+    return groups
+
+
+def _summaries(given: ModelInput, table: layers.Embedding) -> list[Vector]:
+    """Of a list: its tokens' sum; a history's latest; and, in order, the best match of some patterns of neighbours."""
+    present = ops.expand_dims(ops.cast(given.input > 0, keras.config.dtype_policy().compute_dtype), -1)
+    embedded = table(given.input) * present
+    summaries = [ops.sum(embedded, 1) * ops.rsqrt(ops.maximum(ops.sum(present, 1), 1))]
+    if given.tensor.is_history:
+        later = ops.sum(present, 1, keepdims=True) - ops.cumsum(present, 1)
+        summaries += [ops.sum(embedded * ops.cast(later < 1, present.dtype), 1), ops.sum(embedded / (1 + later), 1)]
+    if given.tensor.is_ordered:
+        patterns = layers.Conv1D(128, 3, padding="same", activation="relu")(layers.SpatialDropout1D(0.2)(embedded))
+        summaries.append(ops.max(patterns * present, 1))
+    return summaries
 
 
 def token_lists(given: ModelInput) -> Vector:
-    """The mean of the tokens, and the strongest match of each of some patterns of neighbours."""
-    present = ops.expand_dims(ops.cast(given.input > 0, keras.config.dtype_policy().compute_dtype), -1)
-    embedded = _table(given.tensor.ids or 1, 64, 0.05)(given.input) * present
-    total = ops.sum(embedded, 1) * ops.rsqrt(ops.maximum(ops.sum(present, 1), 1))
-    if not given.tensor.is_ordered:
-        return total
-    embedded = layers.SpatialDropout1D(0.2)(embedded)
-    patterns = layers.Conv1D(128, 3, padding="same", activation="relu")(embedded)
-    return _joined([total, ops.max(patterns * present, 1)])
+    """Embeds a set, a history or the words of a text."""
+    return _joined(_summaries(given, _table(given.tensor.ids or 1, 64, 0.05)))
+
+
+def shared_ids(group: Sequence[ModelInput]) -> Vector:
+    """Embeds features with one table, and multiplies them, which shows how well an item matches a history."""
+    table = _table(group[0].tensor.ids or 1, _SHARED_WIDTH, 0.1)
+    each = [_summaries(given, table) if given.tensor.shape else [table(given.input)] for given in group]
+    matched = [[vector for vector in vectors if vector.shape[1] == _SHARED_WIDTH] for vectors in each[:_MOST_MATCHED]]
+    products = [one * other for pair in itertools.combinations(matched, 2) for one, other in itertools.product(*pair)]
+    matches = [ops.sum(product, 1, keepdims=True) for product in products]
+    return _joined([*itertools.chain(*each), *products, *matches])
 
 
 def bag(given: ModelInput) -> Vector:
@@ -164,12 +200,14 @@ _ALONE: dict[str, Callable[[ModelInput], Vector]] = {
 def encode(inputs: Mapping[str, keras.KerasTensor], tensors: Mapping[str, Tensor], rows: int) -> Vector:
     """Returns one vector a row. `rows` is the size of the training split."""
     blurred = {tensor.feature for tensor in tensors.values() if tensor.is_robust}
-    encodable = [
-        ModelInput(values, tensors[name], inputs.get(tensors[name].companion or ""))
+    by_name = {
+        name: ModelInput(values, tensors[name], inputs.get(tensors[name].companion or ""))
         for name, values in inputs.items()
         if name not in blurred
-    ]
+    }
+    shared = [shared_ids([by_name.pop(name) for name in names]) for names in _sharing(tensors).values()]
+    encodable = list(by_name.values())
     groups = {role: [given for given in encodable if given.tensor.role == role] for role in _TOGETHER}
     together = [_TOGETHER[role](group, rows) for role, group in groups.items() if group]
     alone = [_ALONE[given.tensor.role](given) for given in encodable if given.tensor.role in _ALONE]
-    return _joined(together + alone)
+    return _joined(together + alone + shared)
