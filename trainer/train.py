@@ -46,7 +46,7 @@ def train(
     """Trains a model, scores it, and exports it for serving. A stopped run goes on from its checkpoint.
 
     Args:
-        out: A data folder, or several that share a graph.
+        out: A data folder, or several that share a graph or extend one another's.
         model_dir: The model folder to write.
         overwrite: Whether to replace a model that is already there.
         checkpoint_dir: Where to keep the checkpoint. By default, `checkpoints` in the model folder.

@@ -39,10 +39,15 @@ class SavedGraph(NamedTuple):
 
 
 def _fit(
-    statistics: Statistics, vocabularies: Mapping[str, Vocabulary], spec: Spec, scratch: Scratch, folder: str
+    statistics: Statistics,
+    vocabularies: Mapping[str, Vocabulary],
+    spec: Spec,
+    scratch: Scratch,
+    folder: str,
+    parent: str | None,
 ) -> np.ndarray:
     with scratch.guard(), files.built_locally(folder) as local:
-        fitting.fit(spec, statistics.splits, vocabularies, local)
+        fitting.fit(spec, statistics.splits, vocabularies, local, parent)
     return np.array(folder.encode(), object)
 
 
@@ -98,10 +103,13 @@ def _read_batches(path: str, columns: Mapping[str, Column]) -> Iterator[pa.Recor
 class Analyze(beam.PTransform):
     """Takes a job's one `Statistics` and its vocabularies by name, and gives one `SavedGraph`."""
 
-    def __init__(self, spec: Spec, code: Code, columns: Mapping[str, Column], scratch: Scratch, temp: str) -> None:
-        """`temp` is a folder that TensorFlow can reach from every worker."""
+    def __init__(
+        self, spec: Spec, code: Code, columns: Mapping[str, Column], scratch: Scratch, temp: str, parent: str | None
+    ) -> None:
+        """`temp` is a folder that TensorFlow can reach from every worker. `parent` has a graph to extend."""
         super().__init__()
         self._spec, self._code, self._columns, self._scratch, self._temp = spec, code, columns, scratch, temp
+        self._parent = parent
 
     def expand(self, inputs: tuple[beam.PCollection, beam.PCollection]) -> beam.PCollection:
         (statistics, vocabularies), analysis = inputs, files.join(self._temp, _ANALYSIS)
@@ -111,7 +119,8 @@ class Analyze(beam.PTransform):
         else:
             batches = statistics.pipeline | "NoRows" >> beam.Create([]).with_output_types(pa.RecordBatch)
         analyzer = _Analyzer(
-            statistics | "Fit" >> beam.Map(_fit, AsDict(vocabularies), self._spec, self._scratch, analysis)
+            statistics
+            | "Fit" >> beam.Map(_fit, AsDict(vocabularies), self._spec, self._scratch, analysis, self._parent)
         )
         preprocessing_fn = _PreprocessingFn(self._spec, self._code, self._columns, self._scratch, analyzer)
         with tft_beam.Context(self._temp):

@@ -52,6 +52,13 @@ class Lookup(Options):
                 raise ValueError(f"the key {key!r} is spelled in two ways, with two different values.")
         return self.model_copy(update={"values": values})
 
+    def extended_by(self, newer: Self) -> tuple[Self, str]:
+        """Returns a lookup with these keys and then the newer ones, and the newer values; and says what changed."""
+        joined = sum(key not in self.values for key in newer.values)
+        changed = sum(self.values.get(key, value) != value for key, value in newer.values.items())
+        note = f"{joined:,} new rows joined its lookup, and {changed:,} have a new value." if joined or changed else ""
+        return newer.model_copy(update={"values": self.values | newer.values}), note
+
     @property
     def longest_value(self) -> int:
         return max(map(len, filter(None, [self.default, *self.values.values()])), default=0)

@@ -2,7 +2,7 @@
 
 import json
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 from google.protobuf import text_format
@@ -25,7 +25,7 @@ from beam_pipeline.rows.layout import Layout
 from beam_pipeline.spec.spec import Spec
 from recordmill_core import files, threads
 from recordmill_core.folder import graph, page, vocabulary
-from recordmill_core.folder.manifest import BASELINE, REPORT, Column, Manifest, SplitFiles
+from recordmill_core.folder.manifest import ANALYSIS, BASELINE, REPORT, Column, Manifest, SplitFiles
 from recordmill_core.folder.staging import Staging
 from recordmill_core.folder.tensors import Target, Tensor
 from recordmill_core.names import plain_names, unused_name
@@ -46,7 +46,7 @@ class _Graph(NamedTuple):
     tensors: dict[str, Tensor]
     targets: dict[str, Target]
     vocabularies: dict[str, str]
-    notes: Sequence[str] = ()
+    notes: list[str]
 
 
 def assemble(
@@ -59,13 +59,17 @@ def assemble(
             _place_new(saved, spec, layout.columns, folder) if saved else _place_reused(str(provenance.reused), folder)
         )
         profiles = _profiles(spec.fields, tally.statistics, placed.vocabularies, folder)
-        findings = _findings(tally, provenance.reused) if provenance.reused else []
+        findings = _findings(tally, provenance.parent) if provenance.parent else []
+        ancestors = Manifest.read(provenance.parent).line if provenance.parent else []
         _write_baseline(tally, spec, folder)
-        notes = [*provenance.notes, *_concerns(tally, profiles, placed.targets), *placed.notes]
+        concerns = list(_concerns(tally, profiles, placed.targets))
+        notes = [*provenance.notes, *(placed.notes + concerns if provenance.extended else concerns + placed.notes)]
         manifest = Manifest(
             spec=spec.as_dict(),
             columns=layout.columns,
             graph=placed.fingerprint,
+            ancestors=[ancestor for ancestor in ancestors if ancestor != placed.fingerprint],
+            untrained=_untrained(placed.targets, tally.statistics["train"]),
             tensors=placed.tensors,
             targets=placed.targets,
             vocabularies=placed.vocabularies,
@@ -85,7 +89,7 @@ def assemble(
             os.path.join(os.path.dirname(__file__), REPORT),
             manifest=manifest,
             notes=notes,
-            findings=findings if provenance.reused else None,
+            findings=findings if provenance.parent else None,
             reasons=[(count, rejects.why(reject), rejects.where(reject)) for count, reject in reasons],
             labels=[profiles[name] for name in spec.labels],
             features=[profiles[name] for name in spec.features],
@@ -102,6 +106,15 @@ def _findings(tally: Tally, reused: str) -> list[Finding]:
     return Training.of(reused, Manifest.read(reused)).findings(
         rows, rejects.Reasons()
     )  # Rejects have notes of their own.
+
+
+def _untrained(targets: Mapping[str, Target], train: SplitStatistics) -> dict[str, list[int]]:
+    ids = {
+        name: [index for index, known in enumerate(target.classes) if not train.measures[name].classes[known]]
+        for name, target in targets.items()
+        if target.task in ("category", "set")
+    }
+    return {name: absent for name, absent in ids.items() if absent}
 
 
 def _write_baseline(tally: Tally, spec: Spec, folder: str) -> None:
@@ -133,6 +146,7 @@ def _place_new(saved: SavedGraph, spec: Spec, columns: Mapping[str, Column], fol
     _write_schema(raw_schema(columns), files.join(folder, _RAW_METADATA))
     outputs = text_format.Parse(files.read(files.join(saved.folder, _SAVED_METADATA, _SCHEMA)), schema_pb2.Schema())
     analysis = fitting.Analysis.read(saved.analysis_folder)
+    files.copy(files.join(saved.analysis_folder, ANALYSIS), files.join(folder, ANALYSIS))
     tensors, depends_on = analysis.tensors, [json.dumps(spec.as_dict()["features"]).encode()]
     _write_schema(with_id_ranges(outputs, tensors), files.join(folder, _TRANSFORMED_METADATA))
     if spec.transform:
@@ -176,7 +190,9 @@ def _place_reused(reused: str, folder: str) -> _Graph:
     old = Manifest.read(reused)
     for inner in (graph.FOLDER, _TRANSFORMED_METADATA, _RAW_METADATA, _LABELS):
         files.copy_tree(old.local_folder(reused, inner), files.join(folder, inner))
-    return _Graph(old.graph, old.tensors, old.targets, old.vocabularies)
+    if ANALYSIS in old.inventory:
+        files.copy(old.local_files(reused, [ANALYSIS])[0], files.join(folder, ANALYSIS))
+    return _Graph(old.graph, old.tensors, old.targets, old.vocabularies, [])
 
 
 def _profiles(

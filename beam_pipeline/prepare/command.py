@@ -19,6 +19,7 @@ prepare_options = console.options(
     click.option("--materialize", is_flag=True, help="Also write records with the graph applied."),
     click.option("--compression", type=click.Choice(["gzip"]), help="Compress the records."),
     click.option("--reuse-transform", metavar="DIR", help="Use this data folder's graph and classes."),
+    click.option("--extend-transform", metavar="DIR", help="Keep this data folder's ids and scales, and add to them."),
 )
 
 

@@ -43,6 +43,7 @@ def prepare(
     materialize: bool = False,
     compression: Compression = None,
     reuse_transform: files.PathLike | None = None,
+    extend_transform: files.PathLike | None = None,
     beam_args: Sequence[str] = (),
     wait: bool = True,
 ) -> Manifest | None:
@@ -57,6 +58,7 @@ def prepare(
         materialize: Whether to also write the records with the graph applied, which load faster.
         compression: `"gzip"` to compress the records.
         reuse_transform: A data folder whose graph, ids and classes to use, instead of analysing these rows.
+        extend_transform: A data folder whose graph to keep, with these rows' new tokens and classes added to it.
         beam_args: Beam's flags, such as `["--runner=DataflowRunner", …]`.
         wait: Whether to wait for a Dataflow job to finish.
 
@@ -76,9 +78,11 @@ def prepare(
         raise Error(f"compression must be 'gzip' or None, not {compression!r}.")
     if limit is not None and limit < 1:
         raise Error(f"limit must be at least 1, not {limit}.")
-    reused = None if reuse_transform is None else files.resolve(reuse_transform)
-    flags.check_paths({"--out": [out], "--reuse-transform": [reused] if reused else []})
-    loaded, code = _load(spec, reused)
+    provenance = _provenance(compression, reuse_transform, extend_transform)
+    flags.check_paths({"--out": [out], "the graph's folder": [provenance.parent] if provenance.parent else []})
+    if provenance.extended and files.real(provenance.extended) == files.real(out):
+        raise Error("--extend-transform: the new rows would replace the old ones. Choose another --out.")
+    loaded, code, notes = _load(spec, provenance)
     flags.check_paths({"source": loaded.source.patterns if data is None else paths_in(data)})
     choose_sources = functools.partial(
         sources_of, loaded, code, data, is_output=functools.partial(_is_output, out=files.real(out))
@@ -93,12 +97,12 @@ def prepare(
         stack.enter_context(progress.metered(staging.id, meter))
         layout = dataclasses.replace(
             infer_layout(loaded, code, sources),
-            graph_columns=Manifest.read(reused).columns if reused else None,
+            graph_columns=Manifest.read(provenance.parent).columns if provenance.parent else None,
             step_pool=stack.enter_context(step_pool.started(flags.step_processes if loaded.steps else 0)),
         )
         flags.check_paths({name: kind.reader.other_folders for name, kind in layout.spec.fields.items()})
-        recipe = _recipe(loaded, code, sources, limit, materialize, compression, reused)
-        provenance = Provenance(compression, listing.notes, recipe, reused)
+        recipe = _recipe(loaded, code, sources, limit, materialize, provenance)
+        provenance = dataclasses.replace(provenance, notes=[*listing.notes, *notes], recipe=recipe)
         counts_folder = files.join(temp, "counts") if flags.is_local else None
         writing = plan_writing(layout, sources, staging, flags.workers, provenance, counts_folder)
         plan = Plan(writing, provenance, materialize, temp, needs_census(layout, sources, limit))
@@ -118,26 +122,42 @@ def is_prepared(
     materialize: bool,
     compression: Compression,
     reuse_transform: files.PathLike | None,
+    extend_transform: files.PathLike | None,
 ) -> bool:
     """Tells whether `out` holds what `prepare` made of this very spec, code, source files and options."""
-    folder, reused = files.resolve(out), None if reuse_transform is None else files.resolve(reuse_transform)
+    folder, provenance = files.resolve(out), _provenance(compression, reuse_transform, extend_transform)
     try:
         recipe = Manifest.read(folder).recipe
-        loaded, code = _load(spec, reused)
+        loaded, code, _ = _load(spec, provenance)
         sources = list_files(loaded.source, functools.partial(_is_output, out=files.real(folder))).files
     except Error:
         return False
-    return recipe == _recipe(loaded, code, sources, limit, materialize, compression, reused)
+    return recipe == _recipe(loaded, code, sources, limit, materialize, provenance)
 
 
-def _load(spec: SpecLike, reused: str | None) -> tuple[Spec, Code]:
-    old = Manifest.read(reused) if reused else None
-    loaded = Spec.load(spec, verbatim=old is not None and old.spec["verbatim"])
+def _provenance(compression: Compression, reused: files.PathLike | None, extended: files.PathLike | None) -> Provenance:
+    if reused is not None and extended is not None:
+        raise Error("give either --reuse-transform or --extend-transform, not both.")
+    reused, extended = (None if folder is None else files.resolve(folder) for folder in (reused, extended))
+    return Provenance(compression, reused=reused, extended=extended)
+
+
+def _load(spec: SpecLike, provenance: Provenance) -> tuple[Spec, Code, list[str]]:
+    """Returns the spec, under any old graph; its code; and notes for the summary."""
+    old = Manifest.read(provenance.parent) if provenance.parent else None
+    loaded, notes = Spec.load(spec, verbatim=old is not None and old.spec["verbatim"]), list[str]()
     code = checked_code(loaded)
-    return reuse.under_graph(loaded, code, old, reused) if old and reused else loaded, code
+    if old and provenance.reused:
+        loaded = reuse.under_graph(loaded, code, old, provenance.reused)
+    if old and provenance.extended:
+        loaded, notes = reuse.extending_graph(loaded, old, provenance.extended)
+    return loaded, code, notes
 
 
-def _recipe(spec: Spec, code: Code, sources: Sequence[File], *options: object) -> str:
+def _recipe(
+    spec: Spec, code: Code, sources: Sequence[File], limit: int | None, materialize: bool, provenance: Provenance
+) -> str:
+    options = [limit, materialize, provenance.compression, provenance.reused, provenance.extended]
     inputs = [spec.as_dict(), dict(code.texts), [file.stamp for file in sources], options]
     return hashlib.sha256(json.dumps(inputs).encode()).hexdigest()
 

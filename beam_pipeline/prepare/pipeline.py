@@ -85,7 +85,9 @@ class WriteDataFolder(beam.PTransform):
         if writing.tokens:
             statistics = tally | "Statistics" >> beam.Map(_statistics, staging)
             vocabularies = written.counts | Vocabularies(writing.tokens, staging)
-            analyze = Analyze(layout.spec, layout.code, layout.columns, staging, self._plan.temp)
+            analyze = Analyze(
+                layout.spec, layout.code, layout.columns, staging, self._plan.temp, self._plan.provenance.extended
+            )
             saved_graph = (statistics, vocabularies) | analyze
         else:
             saved_graph = tasks.pipeline | "Reuse" >> beam.Create([None])

@@ -13,7 +13,7 @@ from beam_pipeline.sources.base import File
 from beam_pipeline.sources.formats import is_compressed
 from beam_pipeline.spec.spec import Spec
 from recordmill_core.folder.code import Code
-from recordmill_core.folder.manifest import BASELINE, REPORT, RUNS
+from recordmill_core.folder.manifest import ANALYSIS, BASELINE, REPORT, RUNS
 from recordmill_core.folder.staging import Staging
 
 Compression = Literal["gzip"] | None
@@ -28,6 +28,7 @@ ENTRIES = (
     "transform_fn",
     "transformed_metadata",
     "metadata",
+    ANALYSIS,
     BASELINE,
     REPORT,
     RUNS,
@@ -46,6 +47,13 @@ class Provenance:
     recipe: str = ""
     reused: str | None = None
     """The data folder whose graph is used, instead of a new one."""
+    extended: str | None = None
+    """The data folder whose graph the new one adds to."""
+
+    @property
+    def parent(self) -> str | None:
+        """Either of those."""
+        return self.reused or self.extended
 
 
 @dataclass(frozen=True)

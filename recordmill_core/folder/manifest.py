@@ -15,6 +15,7 @@ from recordmill_core.storage import Entry, Storage
 
 REPORT, SAVED_MODEL, SIGNATURE, METRICS = "report.html", "saved_model", "signature.json", "metrics.json"
 BASELINE = "baseline.json"  # A list, with an entry for each data folder that the rows came from.
+ANALYSIS = "analysis.json"  # The constants that the graph was built from, for extending it.
 CHECKPOINTS, LOGS, KERAS_MODEL = "checkpoints", "logs", "model.keras"
 # For each shard, the byte offset and the number of rows of each run of records, so that a reader can start at any.
 RUNS = "runs.json"
@@ -98,6 +99,8 @@ class Description(Contents):
     targets: dict[str, Target]
     graph: str
     """Equal in folders that share a transform graph."""
+    ancestors: list[str] = Field(default_factory=list)
+    """The graphs that this one extends, oldest first. An id means the same in all of them."""
 
     @pydantic.model_validator(mode="before")
     @classmethod
@@ -116,6 +119,11 @@ class Description(Contents):
             if tensor["role"] in ("bag", "steps"):
                 tensors[name] = tensor | {"companion": following}
         return given | {"spec": spec, "tensors": tensors}
+
+    @property
+    def line(self) -> list[str]:
+        """The graphs whose ids hold under this one."""
+        return [*self.ancestors, self.graph]
 
     @property
     def served_columns(self) -> dict[str, Column]:
@@ -157,7 +165,9 @@ class Manifest(Description):
     """Per feature and split, the share of sampled tokens that the vocabulary lacks."""
     notes: list[str]
     findings: list[dict[str, str | None]] = Field(default_factory=list)
-    """Under a reused graph, what `check` says of these rows. Their messages are the first notes too."""
+    """Under a reused or extended graph, what `check` says of these rows. Their messages are the first notes too."""
+    untrained: dict[str, list[int]] = Field(default_factory=dict)
+    """For each label, the ids of the classes that no training row of this folder has."""
     recipe: str = ""
     """Equal for the same spec, code, source files and options."""
     transform: str | None = None

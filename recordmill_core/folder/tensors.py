@@ -39,6 +39,8 @@ class Tensor(Entry):
     """One more than the largest id."""
     first_rare_id: int | None = None
     """Where the ids start that were seen so seldom that they can stand in for unknown tokens."""
+    common_ids: list[tuple[int, int]] | None = None
+    """The ranges beyond that, from each extension of the graph, whose ids are not rare."""
     is_ordered: bool = False
     """Whether a list of ids is words in order, not a set."""
     is_history: bool = False

@@ -18,6 +18,7 @@ from recordmill_core import console
 @click.option("--limit", type=click.IntRange(1))
 @click.option("--compression", type=click.Choice(["gzip"]))
 @click.option("--reuse_transform")
+@click.option("--extend_transform")
 @command_options.beam_flags
 def launch(sdk_container_image: str, beam_args: tuple[str, ...], **options: Any) -> None:
     """Write the job file of `recordmill prepare`."""

@@ -105,7 +105,7 @@ def load(
     """Reads a split through the transform graph, in batches that `model.fit` takes.
 
     Args:
-        out: A data folder, or several that share a graph.
+        out: A data folder, or several that share a graph or extend one another's.
         split: The split to read.
         batch_size: The rows in each batch. The last one may be shorter.
         shuffle: Whether to mix the rows, anew in each epoch. By default only `train` is mixed.

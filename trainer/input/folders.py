@@ -1,4 +1,4 @@
-"""One data folder, or several that share a graph, as the trainer sees them."""
+"""One data folder, or several of one line of graphs, as the trainer sees them."""
 
 import functools
 import hashlib
@@ -44,18 +44,20 @@ class Run(NamedTuple):
 
 
 class DataFolders:
-    """One data folder, or several that share a graph, read as one."""
+    """One data folder, or several of one line, read as one under the newest graph."""
 
     def __init__(self, folders: Folders) -> None:
         paths = [folders] if isinstance(folders, str | os.PathLike) else folders
         self.manifests = {path: Manifest.read(path) for path in map(files.resolve, paths)}
-        self.folder, self.manifest = next(iter(self.manifests.items()))
+        if not self.manifests:
+            raise Error("no data folder is given.")
+        self.folder, self.manifest = max(self.manifests.items(), key=lambda pair: len(pair[1].ancestors))
         self._runs: dict[tuple[str, bool, bool], list[Run]] = {}
         for folder, manifest in self.manifests.items():
-            if manifest.graph != self.manifest.graph:
+            if manifest.graph not in self.manifest.line:
                 raise Error(
                     f"{folder} and {self.folder} have different graphs, so their ids mean different things. "
-                    f"Prepare one with --reuse-transform {self.folder}."
+                    f"Prepare the first with --reuse-transform or --extend-transform {self.folder}."
                 )
 
     @functools.cached_property
@@ -85,7 +87,10 @@ class DataFolders:
 
     @property
     def is_materialized(self) -> bool:
-        return all(manifest.splits["train"].materialized for manifest in self.manifests.values())
+        manifests = self.manifests.values()
+        return all(
+            manifest.splits["train"].materialized and manifest.graph == self.manifest.graph for manifest in manifests
+        )
 
     @property
     def fingerprint(self) -> str:

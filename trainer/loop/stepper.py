@@ -1,6 +1,6 @@
 """Takes training steps under a strategy, and keeps a running average of the weights."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import keras
@@ -117,9 +117,18 @@ class Stepper:
         for index, (shape, firsts) in enumerate(groups.items()):
             ids = tf.stack([features[name] for name in firsts])
             is_rare = ids >= np.reshape(list(firsts.values()), [-1, *[1] * (1 + len(shape))])
+            if any(ranges := [self._manifest.tensors[name].common_ids or [] for name in firsts]):
+                is_rare &= ~tf.stack(
+                    [_is_within(features[name], own) for name, own in zip(firsts, ranges, strict=True)]
+                )
             draws = tf.random.stateless_uniform(tf.shape(ids), seed + np.array([index << 20, 0]))
             is_hidden = (ids >= FIRST_ID) & (draws < tf.where(is_rare, _HIDE_RARE, _HIDE_ANY))
             features = features | dict(
                 zip(firsts, tf.unstack(tf.where(is_hidden, np.int64(UNKNOWN_ID), ids)), strict=True)
             )
         return features
+
+
+def _is_within(ids: tf.Tensor, ranges: Sequence[tuple[int, int]]) -> tf.Tensor:
+    starts, ends = np.array(ranges, np.int64).reshape(-1, 2).T
+    return tf.reduce_any((ids[..., None] >= starts) & (ids[..., None] < ends), -1)
