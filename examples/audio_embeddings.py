@@ -1,4 +1,4 @@
-"""TFRecords with a class name and 1,024 floats as raw bytes feed a hand-written Keras model."""
+"""TFRecords with a class name and 1,024 floats as raw bytes feed a hand-written Keras model, which is then served."""
 
 import tempfile
 
@@ -24,3 +24,7 @@ with tempfile.TemporaryDirectory() as folder:
     model.fit(train, epochs=5, verbose=0, shuffle=False)
     accuracy = model.evaluate(test, verbose=0)[1]
     print(f"test accuracy {accuracy:.2f}")
+
+    recordmill.export(model, f"{folder}/out", f"{folder}/model", from_logits=False, features="data")
+    predictions = recordmill.predict(f"{folder}/model", f"{folder}/clips.tfrecord")
+    print(predictions.head(3))

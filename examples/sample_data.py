@@ -88,6 +88,19 @@ def takes(folder):
             write_records(Path(folder, "takes", f"{speaker}_{take}.tfrecord"), [row])
 
 
+def shop(folder, month):
+    """A month of what 200 users were shown. Each likes one of five genres, and each month brings 20 new items."""
+    rng, items = np.random.default_rng(month), np.arange(80 + 20 * month)
+    pd.DataFrame({"item": items, "genre": np.array(list("ABCDE"))[items % 5], "price": 5 + items % 7}).to_csv(
+        Path(folder, "items.csv"), index=False
+    )
+    users, shown = rng.integers(0, 200, 6000), rng.choice(items, 6000)
+    history = [user % 5 + 5 * rng.integers(0, len(items) // 5, rng.integers(0, 15)) for user in users]
+    liked = rng.random(6000) < np.where(shown % 5 == users % 5, 0.9, 0.05)
+    rows = pd.DataFrame({"user": users, "item": shown, "history": history, "liked": liked})
+    rows.to_parquet(Path(folder, f"month_{month}.parquet"))
+
+
 if __name__ == "__main__":
     demo = Path(sys.argv[1])
     demo.mkdir(parents=True, exist_ok=True)

@@ -16,10 +16,17 @@ def run(name):
 def test_audio_embeddings():
     example = run("audio_embeddings")
     assert example["accuracy"] > 0.95
+    assert set(example["predictions"].classes_text) == {"siren", "bark", "rain"}
     assert [(spec.dtype.name, spec.shape.as_list()) for spec in example["train"].element_spec] == [
         ("float32", [None, 1024]),
         ("int64", [None]),
     ]
+
+
+@pytest.mark.slow
+def test_recommender():
+    example = run("recommender")
+    assert example["auc"] > 0.85 and example["scores"][0] > 0.5 > example["scores"][1]
 
 
 def test_objects_in_images():

@@ -10,7 +10,7 @@ import tensorflow as tf
 
 from recordmill_core import files
 from recordmill_core.errors import Error
-from recordmill_core.folder.manifest import BASELINE, KERAS_MODEL, METRICS, REPORT, ModelCard
+from recordmill_core.folder.manifest import BASELINE, KERAS_MODEL, METRICS, REPORT, ModelCard, Sizing
 from recordmill_core.folder.staging import Staging
 from recordmill_core.folder.training import Training
 from recordmill_core.metrics.details import Details
@@ -18,6 +18,7 @@ from recordmill_core.metrics.scorers import Metrics
 from recordmill_core.metrics.section import Section
 from trainer import report
 from trainer.input.datasets import transform_graph
+from trainer.input.earlier import EarlierModel
 from trainer.input.folders import UNREADABLE, DataFolders
 from trainer.loop.checkpoints import State
 from trainer.loop.evaluation import Evaluator, Thresholds
@@ -36,6 +37,9 @@ class Trained:
     evaluator: Evaluator
     training: Training
     state: State
+    sizing: Sizing | None = None
+    """None for a model that `train` did not build."""
+    earlier: EarlierModel | None = None
 
 
 def publish(trained: Trained, data: DataFolders, staging: Staging) -> Metrics:
@@ -47,13 +51,18 @@ def publish(trained: Trained, data: DataFolders, staging: Staging) -> Metrics:
         write_saved_model(trained.network, trained.keras_model, transform_graph(data), manifest, thresholds, folder)
         _save_if_possible(trained.keras_model, files.join(folder, KERAS_MODEL))
         data.code.write(folder)
-        if baselines := data.baselines:
+        baselines = data.baselines
+        baselines += [old for old in (trained.earlier.baselines if trained.earlier else ()) if old not in baselines]
+        if baselines:
             files.write(files.join(folder, BASELINE), json.dumps(baselines))
     card = ModelCard(
         spec=manifest.spec | {"train": trained.training.model_dump(mode="json", exclude_none=True)},
         columns=manifest.columns,
         targets=manifest.targets,
         graph=manifest.graph,
+        ancestors=manifest.ancestors,
+        ids={name: tensor.ids for name, tensor in manifest.tensors.items() if tensor.ids},
+        sizing=trained.sizing,
         thresholds=thresholds,
         batch_rows=manifest.batch_rows,
     )

@@ -4,6 +4,7 @@ from recordmill_core import files, progress
 from recordmill_core.folder.staging import Staging
 from recordmill_core.folder.training import Training
 from recordmill_core.metrics.scorers import Metrics
+from trainer.input.earlier import EarlierModel
 from trainer.input.folders import DataFolders
 from trainer.input.python_calls import unwrapping_failures
 from trainer.loop.checkpoints import Checkpoint, State
@@ -21,10 +22,11 @@ def run(
     checkpoint: Checkpoint,
     staging: Staging | None,
     logs: str,
+    earlier: EarlierModel | None,
 ) -> Metrics:
     """Only the chief has a `staging`."""
     with unwrapping_failures(), naming_damaged_shards(data):
-        fitter = Fitter(data, training, cluster, state, checkpoint)
+        fitter = Fitter(data, training, cluster, state, checkpoint, earlier)
         meter = progress.Meter("train", fitter.schedule.most_steps - state.step, bound="at most ")
         with progress.metered(state.job, meter), logger(files.join(logs, staging.id) if staging else None) as log:
             for done in fitter.rounds(staging):
@@ -35,4 +37,8 @@ def run(
             if staging is None:
                 return {}
             meter.finish("scoring and exporting")
-            return publish(Trained(fitter.model, fitter.model, fitter.evaluator, training, state), data, staging)
+            return publish(
+                Trained(fitter.model, fitter.model, fitter.evaluator, training, state, fitter.sizing, earlier),
+                data,
+                staging,
+            )

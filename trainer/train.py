@@ -21,6 +21,7 @@ from recordmill_core.folder.staging import Staging, refuse_replacing, stage
 from recordmill_core.folder.training import Training, training_options
 from recordmill_core.metrics.scorers import Metrics
 from recordmill_core.process import borrowing_process, import_tensorflow
+from trainer.input.earlier import EarlierModel
 from trainer.input.folders import DataFolders, Folders
 from trainer.loop.checkpoints import Checkpoint, State
 from trainer.loop.roles import Role, launch_id
@@ -41,6 +42,7 @@ def train(
     checkpoint_dir: files.PathLike | None = None,
     log_dir: files.PathLike | None = None,
     device: Literal["auto", "gpu", "tpu"] = "auto",
+    warm_start: files.PathLike | None = None,
     **options: Any,
 ) -> Metrics:
     """Trains a model, scores it, and exports it for serving. A stopped run goes on from its checkpoint.
@@ -52,6 +54,7 @@ def train(
         checkpoint_dir: Where to keep the checkpoint. By default, `checkpoints` in the model folder.
         log_dir: Where to write TensorBoard's events. By default, `logs` in the model folder.
         device: `"gpu"` or `"tpu"`, to stop rather than train without one.
+        warm_start: A model to begin from, whose graph the data's is or extends.
         **options: Those of the spec's `train` section, such as `epochs`, whose place they take.
 
     Returns:
@@ -73,6 +76,7 @@ def train(
         return {}
     check_folders(data, folder)
     with_stated({}, training, data.manifest.targets)  # Refuses a class that there is not.
+    earlier = None if warm_start is None else EarlierModel.open(warm_start, data, training)
     checkpoint = _checkpoint(folder, checkpoint_dir)
     if _is_late_restart(checkpoint, folder):
         progress.say("This job had published its model before it was restarted.")
@@ -88,7 +92,7 @@ def train(
     if idle_gpu := devices.check(device):
         progress.say(idle_gpu)
         progress.warn_from_python([idle_gpu])
-    state = _starting_state(data, training, checkpoint, folder, overwrite)
+    state = _starting_state(data, training, earlier, checkpoint, folder, overwrite)
     cluster = strategies.connect(training.strategy, role)
     progress.say(f"Training on {devices.described(cluster.strategy, cluster.workers)}.")
     if (chiefs_step := round(cluster.agreed(state.step))) != state.step:
@@ -99,7 +103,7 @@ def train(
     with _staged(folder, overwrite, cluster.is_chief) as staging:
         state.job, state.launch = staging.id if staging else "", launch_id()
         logs = files.resolve(log_dir or files.join(folder, LOGS))
-        metrics = session.run(data, training, cluster, state, checkpoint, staging, logs)
+        metrics = session.run(data, training, cluster, state, checkpoint, staging, logs, earlier)
     cluster.agreed(0)  # A worker that left now would break off the chief.
     return metrics
 
@@ -145,10 +149,16 @@ def _is_late_restart(checkpoint: Checkpoint, folder: str) -> bool:
 
 
 def _starting_state(
-    data: DataFolders, training: Training, checkpoint: Checkpoint, folder: str, overwrite: bool
+    data: DataFolders,
+    training: Training,
+    earlier: EarlierModel | None,
+    checkpoint: Checkpoint,
+    folder: str,
+    overwrite: bool,
 ) -> State:
     settings = training.model_dump(mode="json", exclude=_FREE | _LIMITS)
     settings["code"] = [data.code.digest(function) for function in training.functions]
+    settings["warm_start"] = earlier and earlier.card.job
     fresh = State(data=data.fingerprint, settings=settings, limits=training.model_dump(include=_LIMITS))
     if (saved := _unpublished_state(checkpoint, folder)) is None:
         return fresh

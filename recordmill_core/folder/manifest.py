@@ -204,6 +204,13 @@ class Manifest(Description):
         return self.splits[name]
 
 
+class Sizing(Entry):
+    """What the default network's shape is chosen by. A warm start keeps that of the first model."""
+
+    rows: int
+    output_width: int
+
+
 class ModelCard(Description):
     """What a model folder holds."""
 
@@ -214,3 +221,7 @@ class ModelCard(Description):
     """For boolean and set labels, the logit from which each class is chosen."""
     batch_rows: int
     """How many rows to score at once."""
+    ids: dict[str, int] = Field(default_factory=dict)
+    """How many each tensor of ids has, which a warm start needs."""
+    sizing: Sizing | None = None
+    """None for a model that cannot be started from, such as an exported one."""

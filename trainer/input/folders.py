@@ -80,6 +80,14 @@ class DataFolders:
         return rows
 
     @property
+    def untrained(self) -> dict[str, set[int]]:
+        """For each label, the ids of the classes that no training row has."""
+        untrained = {name: set(range(target.width)) for name, target in self.manifest.targets.items()}
+        for manifest, (name, ids) in itertools.product(self.manifests.values(), untrained.items()):
+            ids -= set(range(manifest.targets[name].width)) - set(manifest.untrained.get(name, ()))
+        return untrained
+
+    @property
     def mean_weight(self) -> float:
         """Of a training row."""
         trains = [manifest.splits["train"] for manifest in self.manifests.values()]

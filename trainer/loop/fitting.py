@@ -12,6 +12,7 @@ from recordmill_core.errors import Error
 from recordmill_core.folder.scratch import Scratch
 from recordmill_core.folder.training import Training
 from trainer.input.datasets import SplitDataset
+from trainer.input.earlier import EarlierModel
 from trainer.input.folders import DataFolders
 from trainer.input.python_calls import seeded
 from trainer.input.records import Selection
@@ -32,16 +33,25 @@ class Fitter:
     """Trains from `state` on, and saves checkpoints as it goes."""
 
     def __init__(
-        self, data: DataFolders, training: Training, cluster: Cluster, state: State, checkpoint: Checkpoint
+        self,
+        data: DataFolders,
+        training: Training,
+        cluster: Cluster,
+        state: State,
+        checkpoint: Checkpoint,
+        earlier: EarlierModel | None = None,
     ) -> None:
         self._data, self._training, self._cluster, self._checkpoint = data, training, cluster, checkpoint
-        self.state, self.schedule = state, Schedule.of(training, data, cluster.strategy.num_replicas_in_sync)
+        self.state, self.schedule = (
+            state,
+            Schedule.of(training, data, cluster.strategy.num_replicas_in_sync, is_warm=bool(earlier)),
+        )
         self._train = SplitDataset(data, "train", training.augment)
         with seeded(training.seed):  # Keras's layers draw their own seeds from Python's generator.
-            self._stepper = Stepper(data, training, cluster, self.schedule.batch_size, self.schedule.rate)
-        self.model = self._stepper.averaged
+            self._stepper = Stepper(data, training, cluster, self.schedule, earlier)
+        self.model, self.sizing = self._stepper.averaged, self._stepper.sizing
         self.evaluator = Evaluator(self.model, data)
-        self._best = []
+        self._earlier, self._best = earlier, []
         if state.step:
             keeps_best = state.best_step > 0 and state.last_step is None
             self._best = checkpoint.restore(self._stepper.variables, self.model.get_weights() if keeps_best else [])
@@ -102,10 +112,17 @@ class Fitter:
         if not watched:
             return None
         state, (loss, thresholds) = self.state, self.evaluator.loss_and_thresholds(watched)
-        loss = self._cluster.agreed(loss)
+        loss, thresholds = self._cluster.agreed(loss), self._with_earlier(thresholds)
         if all(done.eval_loss is None or loss < done.eval_loss for done in state.history):
             self._best, state.best_step, state.thresholds = self.model.get_weights(), state.step, thresholds
         return loss
+
+    def _with_earlier(self, thresholds: dict[str, list[float]]) -> dict[str, list[float]]:
+        """A class that these rows lack keeps the threshold that the earlier model chose for it."""
+        for label, earlier in self._earlier.card.thresholds.items() if self._earlier else ():
+            for index in self._data.untrained[label] & set(range(len(earlier))):
+                thresholds[label][index] = earlier[index]
+        return thresholds
 
     def _save(self, scratch: Scratch) -> None:
         scratch.check_now()  # Otherwise the checkpoint is another run's by now.

@@ -28,7 +28,7 @@ class Optimizer(keras.optimizers.Optimizer):
 
     def build(self, variables: Sequence[keras.Variable]) -> None:
         for weight in variables:
-            starts = [self._table_start] if _is_table(weight) else [0.0, 0.0]
+            starts = [self._table_start] if is_table(weight) else [0.0, 0.0]
             self._slots[id(weight)] = [
                 self.add_variable(weight.shape, keras.initializers.Constant(start), "float32") for start in starts
             ]
@@ -39,11 +39,12 @@ class Optimizer(keras.optimizers.Optimizer):
         step = tf.cast(self.steps.value.assign_add(1), tf.float32)
         rate = self._rate * tf.minimum(1.0, step / _WARM_UP_STEPS)
         for weight, gradient in zip(trainable_variables, grads, strict=True):
-            update = _adagrad if _is_table(weight) else _adam
+            update = _adagrad if is_table(weight) else _adam
             update(weight.value, gradient, rate, step, *(slot.value for slot in self._slots[id(weight)]))
 
 
-def _is_table(weight: keras.Variable) -> bool:
+def is_table(weight: keras.Variable) -> bool:
+    """Tells whether a weight is an embedding's."""
     return bool(weight.name == "embeddings")
 
 

@@ -8,6 +8,7 @@ from recordmill_core.folder.training import Training
 from trainer.input.folders import DataFolders
 
 _RATE, _PATIENCE = 0.004, 5
+_WARM_RATE, _WARM_PATIENCE = 0.001, 2  # A model that starts warm has little to learn, and much to lose.
 _MOST_EPOCHS, _STEPS_FOR_FEW_ROWS = 40, 10_000
 _UNWATCHED_STEPS = 200  # With no rows to stop on, there must be few enough steps not to overfit.
 _SHORTEST_ROUND, _LONGEST_ROUND = 25, 500
@@ -29,7 +30,7 @@ class Schedule:
     """The share of train that stands in for an eval split that there is not."""
 
     @classmethod
-    def of(cls, training: Training, data: DataFolders, replicas: int) -> Self:
+    def of(cls, training: Training, data: DataFolders, replicas: int, is_warm: bool = False) -> Self:
         rows, held_out = data.splits["train"], 0.0
         if not data.eval_split and rows >= _FEWEST_TO_HOLD_OUT:
             held_out = max(1 / 1024, min(_HELD_OUT_SHARE, _MOST_HELD_OUT / rows))
@@ -43,5 +44,6 @@ class Schedule:
         can_stop = held_out or data.eval_split
         usual = max(_MOST_EPOCHS * epoch_steps, _STEPS_FOR_FEW_ROWS) if can_stop else _UNWATCHED_STEPS
         limits = [limit for limit in (training.epochs and training.epochs * epoch_steps, training.max_steps) if limit]
-        rate, patience = training.learning_rate or _RATE, training.patience or _PATIENCE
+        rate = training.learning_rate or (_WARM_RATE if is_warm else _RATE)
+        patience = training.patience or (_WARM_PATIENCE if is_warm else _PATIENCE)
         return cls(batch_size, rate, epoch_steps, round_steps, min(limits, default=usual), patience, held_out)

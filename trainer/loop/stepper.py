@@ -8,13 +8,17 @@ import numpy as np
 import tensorflow as tf
 
 from recordmill_core.folder.graph import Tensors
+from recordmill_core.folder.manifest import Sizing
 from recordmill_core.folder.tensors import FIRST_ID, UNKNOWN_ID
 from recordmill_core.folder.training import Training
+from trainer.input.earlier import EarlierModel
 from trainer.input.folders import DataFolders
-from trainer.loop.optimizer import Optimizer
+from trainer.loop.optimizer import Optimizer, is_table
+from trainer.loop.schedule import Schedule
 from trainer.loop.strategies import Cluster
 from trainer.model import network
-from trainer.model.heads import row_losses
+from trainer.model.growing import grown_weights
+from trainer.model.heads import row_losses, without_classes
 
 _HIDE_RARE, _HIDE_ANY = 0.5, 0.01
 
@@ -22,18 +26,26 @@ _HIDE_RARE, _HIDE_ANY = 0.5, 0.01
 class Stepper:
     """`averaged` is a twin of the model outside the strategy, in float32. It is what is evaluated and exported."""
 
-    def __init__(self, data: DataFolders, training: Training, cluster: Cluster, batch_size: int, rate: float) -> None:
+    def __init__(
+        self, data: DataFolders, training: Training, cluster: Cluster, schedule: Schedule, earlier: EarlierModel | None
+    ) -> None:
+        batch_size, rate = schedule.batch_size, schedule.rate
+        self.sizing = (
+            earlier.sizing if earlier else Sizing(rows=data.splits["train"], output_width=data.manifest.output_width)
+        )
+        # Rows that lack a class are no evidence against what an earlier model learned of it.
+        self._spared = {label: classes for label, classes in data.untrained.items() if classes and earlier}
         self._manifest, self._training, self._cluster, self._batch_size = data.manifest, training, cluster, batch_size
         self._mean_weight = data.mean_weight
         with cluster.strategy.scope():
-            self._model = network.build(data, training, for_training=True)
+            self._model = network.build(data, training, self.sizing, for_training=True)
             self._weights = self._model.trainable_variables
             self._optimizer = Optimizer(rate, batch_size)
             self._steps = self._optimizer.steps
             if training.precision == "mixed_float16":
                 self._optimizer = keras.optimizers.LossScaleOptimizer(self._optimizer)
             self._optimizer.build(self._weights)
-        self.averaged = network.build(data, training)
+        self.averaged = network.build(data, training, self.sizing)
         has_one_gpu = len(tf.config.list_logical_devices("GPU")) == 1
         xla = has_one_gpu if training.xla is None else training.xla
         self._gradients = tf.function(self._differentiate, jit_compile=xla and not cluster.is_tpu, autograph=False)
@@ -42,6 +54,8 @@ class Stepper:
             tf.function(self._move_average, autograph=False),
         )
         self.average(1.0)
+        if earlier:
+            self.restart_from(grown_weights(earlier, self.averaged, data.manifest.tensors))
 
     @property
     def variables(self) -> list[tf.Variable]:
@@ -91,22 +105,30 @@ class Stepper:
         """Returns this replica's share of the global batch's mean loss, and of its gradients."""
         tf.random.set_seed(self._training.seed)  # While a function is traced, this is the seed of that function alone.
         features = self._with_unknowns({name: batch[name] for name in self._model.input}, seed)
-        with tf.GradientTape() as tape:
+        with tf.GradientTape(persistent=bool(self._spared)) as tape:
             outputs = self._model(features, training=True)
-            balanced = self._training.class_weights == "balanced"
-            losses = [
-                row_losses(target, batch[name], outputs[name], balanced)
-                for name, target in self._manifest.targets.items()
-            ]
-            if (weight := self._manifest.weight_tensor) is not None:
-                losses = [row_loss * (batch[weight] / self._mean_weight) for row_loss in losses]
-            penalties = sum(tf.cast(penalty, tf.float32) for penalty in self._model.losses)
-            loss = tf.reduce_sum(losses) / self._batch_size + penalties / self._cluster.strategy.num_replicas_in_sync
+            loss = self._loss(batch, outputs)
             scaled = self._optimizer.scale_loss(loss)
-        gradients = tape.gradient(scaled, [weight.value for weight in self._weights])
+            if self._spared:
+                spared = {name: without_classes(logits, self._spared.get(name)) for name, logits in outputs.items()}
+                sparing = self._optimizer.scale_loss(self._loss(batch, spared))
+        variables = [weight.value for weight in self._weights]
+        gradients = tape.gradient(scaled, variables)
+        if self._spared:
+            # The ids in these rows may learn that they are not of a spared class. A layer that all ids share may not.
+            choices = zip(self._weights, gradients, tape.gradient(sparing, variables), strict=True)
+            gradients = [for_table if is_table(weight) else for_layer for weight, for_table, for_layer in choices]
         if self._cluster.is_tpu:  # It needs fixed shapes, which the distinct rows of a batch are not.
             gradients = [None if gradient is None else tf.convert_to_tensor(gradient) for gradient in gradients]
         return loss, gradients
+
+    def _loss(self, batch: Tensors, outputs: Tensors) -> tf.Tensor:
+        balanced, targets = self._training.class_weights == "balanced", self._manifest.targets
+        losses = [row_losses(target, batch[name], outputs[name], balanced) for name, target in targets.items()]
+        if (weight := self._manifest.weight_tensor) is not None:
+            losses = [row_loss * (batch[weight] / self._mean_weight) for row_loss in losses]
+        penalties = sum(tf.cast(penalty, tf.float32) for penalty in self._model.losses)
+        return tf.reduce_sum(losses) / self._batch_size + penalties / self._cluster.strategy.num_replicas_in_sync
 
     def _with_unknowns(self, features: Tensors, seed: tf.Tensor) -> Tensors:
         """Every training token is in the vocabulary, so the unknown id is learned by hiding some: mostly rare ones."""

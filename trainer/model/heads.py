@@ -9,6 +9,8 @@ import tensorflow as tf
 from recordmill_core.folder.tensors import Target
 from recordmill_core.metrics.outcomes import Outcomes, sigmoid
 
+_NO_CHANCE = -100.0
+
 
 class Network(Protocol):
     """A model from a dict of features to a dict of [batch, width] logits; for a number, of z-scores."""
@@ -37,6 +39,11 @@ def row_losses(target: Target, truth: tf.Tensor, outputs: tf.Tensor, balanced: b
         )
     losses = tf.reduce_mean(losses, 1)
     return losses if weights is None or target.task == "set" else losses * tf.gather(weights, tf.cast(truth, tf.int32))
+
+
+def without_classes(logits: tf.Tensor, classes: Collection[int] | None) -> tf.Tensor:
+    """Takes some classes, which no row has, out of the loss."""
+    return tf.where(np.isin(np.arange(logits.shape[-1]), list(classes)), _NO_CHANCE, logits) if classes else logits
 
 
 def _z_scores(target: Target, truth: tf.Tensor) -> tf.Tensor:

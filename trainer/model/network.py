@@ -14,7 +14,7 @@ from keras import layers, ops
 from recordmill_core.errors import Error, listed
 from recordmill_core.folder.code import blamed_on, title
 from recordmill_core.folder.graph import Tensors
-from recordmill_core.folder.manifest import Manifest
+from recordmill_core.folder.manifest import Manifest, Sizing
 from recordmill_core.folder.tensors import Target
 from recordmill_core.folder.training import Training
 from recordmill_core.names import unused_name
@@ -42,7 +42,7 @@ def _policy(precision: str) -> Iterator[None]:
         keras.config.set_dtype_policy(before)
 
 
-def build(data: DataFolders, training: Training, for_training: bool = False) -> keras.Model:
+def build(data: DataFolders, training: Training, sizing: Sizing, for_training: bool = False) -> keras.Model:
     """Returns an untrained network: that of the spec's `train.model`, or else the default.
 
     It maps a dict of features to a dict of [batch, width] logits; for a number, of z-scores. The twin that is built
@@ -61,8 +61,7 @@ def build(data: DataFolders, training: Training, for_training: bool = False) -> 
             if not for_training:
                 check_takes_every_id(model, list(inputs), manifest)
             return model
-        rows = data.splits["train"]
-        members = _ensemble(encode(inputs, manifest.tensors, rows), manifest.targets, rows)
+        members = _ensemble(encode(inputs, manifest.tensors, sizing.rows), manifest.targets, sizing)
         if for_training:
             return reading_by_rows(keras.Model(inputs, members))
         return keras.Model(inputs, {name: ops.mean(logits, 1) for name, logits in members.items()})
@@ -102,12 +101,13 @@ def _input_names(names: list[str]) -> dict[str, str]:
     }
 
 
-def _ensemble(encoded: keras.KerasTensor, targets: Mapping[str, Target], rows: int) -> dict[str, keras.KerasTensor]:
+def _ensemble(
+    encoded: keras.KerasTensor, targets: Mapping[str, Target], sizing: Sizing
+) -> dict[str, keras.KerasTensor]:
     """Small networks side by side on shared encoders, with a linear path around them all."""
     count, dropout = 1, 0.0
-    if rows < LARGE_ROWS:
-        outputs_each = sum(target.width for target in targets.values())
-        affordable = min(_ENSEMBLE_INPUTS // encoded.shape[1], _ENSEMBLE_OUTPUTS // outputs_each)
+    if sizing.rows < LARGE_ROWS:
+        affordable = min(_ENSEMBLE_INPUTS // encoded.shape[1], _ENSEMBLE_OUTPUTS // sizing.output_width)
         count, dropout = int(np.clip(affordable, 1, _MEMBERS)), _DROPOUT
 
     def each(size: int, gain: float, activation: str | None = None) -> layers.Layer:
@@ -121,7 +121,7 @@ def _ensemble(encoded: keras.KerasTensor, targets: Mapping[str, Target], rows: i
     for name, target in targets.items():
         direct = layers.Dense(target.width, kernel_initializer="variance_scaling")
         outputs[name] = ops.cast(each(target.width, 0.3)(hidden) + ops.expand_dims(direct(encoded), 1), "float32")
-        direct.bias.assign(_prior(target, rows))
+        direct.bias.assign(_prior(target, sizing.rows))
     return outputs
 
 
