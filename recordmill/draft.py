@@ -125,7 +125,9 @@ def draft(data: object, labels: Sequence[str], source: Mapping[str, Any]) -> Dra
         reasons = "; ".join(f"{name!r}: {guess.why}" for name, guess in list(columns.items())[:5])
         raise Error(f"no column is fit to be a feature. {reasons}")
     lost = table.faulty + sum(target.values.null_count for target in targets.values() if target.values is not None)
-    allowed = min(1, round(2 * lost / table.rows + 0.01, 2)) if lost > 0.005 * table.rows else None
+    allowed = (
+        min(1, round(lost / table.rows + min(lost / table.rows, 0.05) + 0.01, 2)) if lost > 0.005 * table.rows else None
+    )
     given = {
         **source,
         **({"path": paths} if paths else {}),

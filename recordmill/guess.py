@@ -14,7 +14,7 @@ from beam_pipeline.kinds import FEATURES
 from beam_pipeline.kinds.base import Hints, Kind
 from beam_pipeline.kinds.image import Image
 from beam_pipeline.kinds.measures import Counts
-from beam_pipeline.parsing import cells, dates, numerals, packed, units
+from beam_pipeline.parsing import cells, numerals, packed, units
 from beam_pipeline.parsing.faults import Faults
 from beam_pipeline.parsing.lists import SEPARATORS, form_of
 from recordmill.sampled import SampledTable, holds_image_bytes
@@ -26,12 +26,15 @@ _MARKER = re.compile(
     r"[?*.\-–—_#]+|\\N|#[A-Z/0]+[!?]|Err:\d+|(?i:unknown|missing|n\.a\.|not available|nil|\(null\)|\(blank\))"
 )
 _SENTINELS = (-999, -9999, -99999)
-_KEY_NAME = r"(?i:(^|[\W_])(id|uuid|guid|key))$|[a-z]I[Dd]$"
+_KEY_NAME = r"(?i:(^|[\W_])(id|uuid|guid|key)|(user|item|movie|product|customer)id)$|[a-z](I[Dd]|No)$"
 _ID_NAME = re.compile(rf"{_KEY_NAME}|(?i:(^|[\W_])index)$")
 _CODE_NAME = re.compile(rf"{_KEY_NAME}|(?i:(^|[\W_])(zip|zipcode|postcode|code))$")
 _INDEX_NAME = re.compile(r"__index_level_\d+__|Unnamed: 0(\.\d+)?|level_0|\.\.\.1")
 _MANY_NUMBERS = r"^[\[(]?\s*([-+]?\d*\.?\d+([eE][-+]?\d+)?\.?[\s,;]+){2,}[-+.\deE]+\s*[\])]?$"
 FLAGS = r"^[\[({]?([01](\.0?)?[\s,;|]+){2,}[01](\.0?)?[\])}]?$"
+_COMMAS_IN_FIGURES = r"^[^,\d]*\d{1,3}(,\d{3})+([^,\d][^,]*)?$|\d\.\d+, ?-?\d+\.\d"
+_COMPACT_DATE = r"^(19|20)\d\d(0[1-9]|1[0-2])[0-3]\d(\d{6})?$"
+_VERSION = r"^\d\.\d\d?\.\d\d?$"
 _DATE = r"\d[-/. ]+\w+[-/., ]+\d|[A-Za-z]{3} \d+,? \d{4}"
 _IMAGE_STARTS = (b"\xff\xd8\xff", b"\x89PNG", b"GIF8", b"RIFF")
 _FEWEST_ROWS, MOST_CLASSES, _MOST_MARKERS = 20, 20, 3
@@ -136,7 +139,7 @@ class Guesser:
         """A few words among many numbers stand for gaps, whatever they say."""
         tokens, known = cells.trimmed(self._counts.tokens).drop_null(), self._markers().get("missing", [])
         words = tokens.filter(~cells.matches(tokens, r"\d") & ~cells.is_in(tokens, known))
-        is_few = 0 < len(words) <= _MOST_MARKERS and len(tokens) > MOST_CLASSES and self._share(r"\d") > 0.5
+        is_few = 0 < len(words) <= _MOST_MARKERS and len(tokens) > MOST_CLASSES and self._share(r"\d") > 0.8
         return {"missing": [*known, *words.to_pylist()]} if is_few else self._markers()
 
     def _image(self) -> Guess | None:
@@ -178,8 +181,8 @@ class Guesser:
         return self._try("sequence", f"lists of numbers that differ in length{how}", **options)
 
     def _are_many_numbers(self) -> bool:
-        """Whole numbers are more likely the tokens of a set, unless they are flags."""
-        if self._share(FLAGS) > 0.9:
+        """Whole numbers are more likely the tokens of a set, unless they are flags, or as many as pixels."""
+        if self._share(FLAGS) > 0.9 or (self._share(r"^(\d+ ){15}") == 1 and self._try("vector", "")):
             return True
         is_listed = form_of(self._text) not in (None, "delimited") or self._share(_MANY_NUMBERS) >= 0.5
         return is_listed and self._share(r"\d\.[\d\s,\]]") > 0
@@ -201,6 +204,8 @@ class Guesser:
             mark = "," if self._hints.has_decimal_commas else "."
             why = f"numbers; check that {mark!r} is the decimal mark in {doubtful.popitem()[1]}"
             guess = self._try("number", why, decimal=mark, **markers)
+            if guess and self._has_unit:  # Money seldom has three decimals, so this is too likely to be wrong.
+                return dataclasses.replace(guess, use="drop")
         if not guess or guess.values is None:
             return None
         values = np.unique(arrays.numpy(guess.values.drop_null()))
@@ -212,13 +217,13 @@ class Guesser:
         return guess
 
     def _compact_datetime(self) -> Guess | None:
-        is_compact = self._share(dates.COMPACT[dates.SURE_COMPACT]) > 0.9
+        is_compact = self._share(_COMPACT_DATE) > 0.95 and not _CODE_NAME.search(self._name)
         return self._try("datetime", "dates or times", **self._markers()) if is_compact else None
 
     def _datetime(self) -> Guess | None:
         if pa.types.is_temporal(self._sample.type):
             return self._try("datetime", "dates or times")
-        if self._share(_DATE) < 0.5 or self._share(".{45}"):
+        if self._share(_DATE) < 0.5 or self._share(".{45}") or self._share(_VERSION) == 1:
             return None
         if guess := self._try("datetime", "dates or times", **self._markers()):
             return guess
@@ -237,7 +242,8 @@ class Guesser:
             dropped = Guess({"kind": "text"}, "printed lists of records; take a field out with a step", "drop")
             return self._try("set", "printed lists") or dropped
         for mark in SEPARATORS:
-            if self._share(re.escape(mark)) > 0.05:
+            is_in_figures = mark == "," and self._share(_COMMAS_IN_FIGURES) > 0.9 * self._share(",")
+            if self._share(re.escape(mark)) > 0.05 and not is_in_figures:
                 items = pc.utf8_trim_whitespace(pc.split_pattern(self._counts.tokens, mark).flatten())
                 words = pc.mean(pc.count_substring(items, " ")).as_py() + 1
                 if len(items.unique()) < 0.6 * len(items) and words < 3:

@@ -1,6 +1,7 @@
 """Guesses what a label's column holds."""
 
 import numpy as np
+import pyarrow.compute as pc
 
 from beam_pipeline.kinds import LABELS
 from beam_pipeline.parsing import cells
@@ -37,13 +38,17 @@ class LabelGuesser(Guesser):
             ):
                 raise Error(f"--label {self._name}: it holds lists of amounts. Give each a column, as a number label.")
             return guess
-        if self._is_text and self._share(" ") and not self._share(r"[^\pL\pN _-]") and spaces_part_tokens(self._text):
-            return (
-                None
-                if self._number() or self._datetime()
-                else self._try("set", "classes between spaces", separator=" ")
-            )
+        if self._is_text and self._has_spaced_tags() and not (self._number() or self._datetime()):
+            return self._try("set", "classes between spaces; write `category` if each phrase is one", separator=" ")
         return None
+
+    def _has_spaced_tags(self) -> bool:
+        """Tags come in any number, and make more phrases than there are words."""
+        if not self._share(" ") or self._share("[|;,]"):
+            return False
+        words, lengths = arrays.unnest(pc.utf8_split_whitespace(self._counts.tokens))
+        are_combined = len(lengths) > 1.5 * len(words.unique()) and len(np.unique(lengths)) > 2
+        return bool(spaces_part_tokens(self._text) or are_combined)
 
     def _single_label(self) -> Guess | None:
         guess = self._boolean() or self._number() or self._set()
@@ -59,8 +64,8 @@ class LabelGuesser(Guesser):
         ):
             return guess
         why, markers = f"{len(distinct)} whole numbers, taken as classes", guess.options.get("missing", [])
-        # Classes that count from 0, beside a -1 that is too rare or too lonely to be one of them.
-        if distinct[:2].tolist() == [-1, 0] and (len(distinct) > 3 or self._share("^-1$") < 0.05):
+        # Classes that count from 0, beside a -1 that is too rare to be one of them.
+        if distinct[:2].tolist() == [-1, 0] and self._share("^-1$") < 0.25 / len(distinct):
             return self._try("category", f"{why}, and -1 as no label", missing=[*markers, "-1"])
         options = {"missing": markers} if markers else {}
         return self._try("category", f"{why}; write `number` if they are amounts", **options)

@@ -12,6 +12,7 @@ import numpy as np
 import pyarrow as pa
 
 from beam_pipeline.parsing import numerals
+from beam_pipeline.parsing.faults import Faults
 from beam_pipeline.rows.inference import join_samples
 from beam_pipeline.sources import mixed, sampling
 from beam_pipeline.sources.base import FAULT, ORIGIN, ROW, File
@@ -46,7 +47,7 @@ class SampledTable:
         reader = Reader(options, ColumnSelection(tuple(labels), frozenset(labels), others=True), 8 << 20)
         first = next((file for file in sources if file.size), None)
         rows = reader.source(first).first_rows(first) if first and not options.columns else []
-        made_names = [f"column_{number + 1}" for number in range(len(rows[0]))] if _lacks_header(rows) else []
+        made_names = [f"column_{number + 1}" for number in range(len(rows[0]))] if _lacks_header(rows, labels) else []
         if made_names:
             reader = dataclasses.replace(reader, options=options.model_copy(update={"columns": made_names}))
         blocks, log, is_whole = sampling.draw(reader, sources)
@@ -65,7 +66,7 @@ class SampledTable:
 
     @property
     def has_decimal_commas(self) -> bool:
-        samples = (sample[:1000] for sample in self.columns.values() if sample.type == pa.string())
+        samples = (sample[:1000].cast(pa.string()) for sample in self.columns.values() if arrays.is_text(sample.type))
         counts = (numerals.evidence(sample)[0] for sample in samples)
         return any(votes[","] > max(votes["."], min(1000, self.rows) // 20) for votes in counts)
 
@@ -113,21 +114,34 @@ def _check_label(label: str, names: Sequence[str], has_made_names: bool) -> None
     raise Error(f"--label: the data has no column {label!r}. {suggest(label, names)}")
 
 
-def _lacks_header(rows: Sequence[Sequence[str]]) -> bool:
-    """Tells whether the first row is like those below it: figures above figures, or values that come again."""
+def _lacks_header(rows: Sequence[Sequence[str]], labels: Sequence[str]) -> bool:
+    """Tells whether the first row is like those below it, in some columns, and unlike them in none."""
     if len(rows) < 2:
         return False
     columns = [[cell.strip() for cell in column] for column in itertools.zip_longest(*rows, fillvalue="")]
-    named = [(first, [cell for cell in below if cell]) for first, *below in columns if first]
-    above_figures = [first for first, below in named if 2 * sum(map(_is_figure, below)) > len(below)]
-    if any(not _is_figure(first) and first not in ("?", "NA", "\\N") for first in above_figures):
-        return False
-    if any(below.count(first) > 1 for first, below in named if not first.isdigit() and first not in above_figures):
-        return len(named) > 1
-    steps = np.diff([int(first) for first in above_figures if first.isascii() and first.isdigit()])
+    votes = [
+        _is_like(first, list(filter(None, below)), is_label=first in labels)
+        for first, *below in columns
+        if first not in ("", "?", "NA", "\\N")
+    ]
     # Years, or the 0, 1, 2 that pandas gives, do name columns.
-    are_counted = len(steps) == len(above_figures) - 1 > 0 and len(set(steps)) == 1 and steps[0] > 0
-    return bool(above_figures) and not are_counted
+    steps = np.diff([int(first) for first in rows[0] if first.isascii() and first.isdigit()])
+    are_counted = len(steps) + 2 >= len(rows[0]) > 2 and (steps == 1).all()
+    return votes.count(True) > 9 * votes.count(False) and not are_counted and len(columns) > 1
+
+
+def _is_like(first: str, below: Sequence[str], is_label: bool) -> bool | None:
+    """Tells whether a cell could be one more of a column's; None where the column has no pattern to go by."""
+    if first in below:
+        return True
+    figures = list(filter(_is_figure, below))
+    if is_label or 2 * len(figures) <= len(below):
+        return False if is_label or 5 * len(set(below)) < len(below) else None
+    numbers = arrays.numpy(numerals.parse(pa.array([first, *figures]), Faults()))
+    if np.isnan(numbers[1:]).all():
+        return _is_figure(first)
+    low, high = np.nanmin(numbers[1:]), np.nanmax(numbers[1:])
+    return bool(abs(numbers[0] - (low + high) / 2) <= 3 * (high - low))
 
 
 def _is_figure(cell: str) -> bool:

@@ -87,7 +87,7 @@ FILES = {
     "in.arrow": written(arrow_stream),
     "in.xlsx": written(lambda file: FRAME.to_excel(file, index=False, startrow=2, startcol=1)),
     "csv.zip": zipped({"README.md": "Hello", "__MACOSX/._in.csv": "\0", "data/": "", "data/in.csv": CSV}),
-    "parquet.zip": zipped({"in.parquet": FRAME.to_parquet()}),
+    "parquet.zip": zipped({"./in.parquet": FRAME.to_parquet()}),
     "gzip.zip": zipped({"in.csv.gz": gzip.compress(CSV)}),
 }
 

@@ -123,7 +123,13 @@ TARGETS = {
         [b'{"y": [1,2], "b": {"c":null}}\n{"y": "3 4"}\n', *(text for name, text in TEXTS.items() if "json" in name)],
     ),
     "containers": (check_container, [bytes([CONTAINERS.index(name)]) + FILES[name] for name in CONTAINERS[:-1]]),
-    "lists": (check_lists, ["\x01".join(cells).encode() for cells in [*SETS.values(), *zip(VECTORS)]]),
+    "lists": (
+        check_lists,
+        [
+            "\x01".join(cells).encode()
+            for cells in [*SETS.values(), *zip(VECTORS), ["numeric", "(7, 1)", "numeric(", "7 1"]]
+        ],
+    ),
     "cells": (lambda data: check_column(["number", "datetime", "boolean"], data), [cell.encode() for cell in CELLS]),
     "bytes": (check_bytes, list(IMAGES.values())),
 }

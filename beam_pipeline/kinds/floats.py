@@ -16,6 +16,7 @@ from beam_pipeline.parsing import cells, numerals, packed, printed, spelling
 from beam_pipeline.parsing.faults import Faults
 from recordmill_core import arrays
 
+_NOT_FINITE = "it holds a value that is missing or not finite"
 _LENGTHS_NAMED = 8
 _MEASURED_FLOATS, _FEWEST_MEASURED = 1 << 16, 128
 
@@ -50,7 +51,7 @@ class Floats(Kind):
             with np.errstate(over="ignore"):
                 values = arrays.numpy(raw if raw.type == pa.float32() else numerals.floats(raw, faults))
                 values = values.astype(np.float32, copy=False)
-            faults.add(~np.isfinite(values), "it holds a value that is missing or not finite")
+            faults.add(~np.isfinite(values), _NOT_FINITE)
             return values, []
         faults.add_from_items(inner, lengths)
         return values, [lengths, *nested]
@@ -59,6 +60,9 @@ class Floats(Kind):
         """Returns cells that are text, with nulls for the missing ones, and faults those that would be misread."""
         text = cells.trimmed(spelling.tokens(raw, faults, self.missing))
         faults.add(cells.matches(text, printed.SPARSE), "it is a sparse vector; write it as a dense one")
+        if cells.holds(text, ";"):
+            faults.add(cells.matches(text, r"^[^\[]*\d,\d+;"), "its commas may be decimal marks; write them as points")
+        faults.add(arrays.mask(pc.match_substring(text, ",,")), _NOT_FINITE)
         faults.add(printed.is_unbalanced(text), "its brackets do not pair up, so it may be cut short")
         return text
 

@@ -15,7 +15,6 @@ from beam_pipeline.sources.columns import ColumnSelection, fold
 from recordmill_core import files
 from recordmill_core.options import Text, Texts, base_folder
 
-_POSITION_COLUMNS = ("index", "id")
 _HEADER = r"(?i)((class|label|display|category)[ _]?)?(names?|labels?|class(es)?|category|tokens?|words?)"
 
 
@@ -27,20 +26,21 @@ def _read(given: Any, info: ValidationInfo) -> Any:
             return given
         text = files.read_text(path := files.resolve(given, base_folder(info)))
     lines = [line.decode().strip() for line in text.rstrip().encode().splitlines()]
-    if _is_table(files.name(path), lines):
+    if _is_table(files.name(path), lines, bool(info.data.get("indexed"))):
         raise ValueError(
-            f"{files.name(path)} is a table, not one token on each line. "
-            f"Name its column, as in vocabulary: {{file: {files.name(path)}, column: NAME}}."
+            f"{files.name(path)} is a table, or may have a header. "
+            f"Name its column, as in vocabulary: {{file: {files.name(path)}, column: NAME}}. "
+            "A token on each line goes in a .txt file."
         )
     return lines
 
 
-def _is_table(name: str, lines: Sequence[str]) -> bool:
+def _is_table(name: str, lines: Sequence[str], is_indexed: bool) -> bool:
     """A header would shift every id by one, and other columns would be part of each token."""
-    if len(lines) < 2:
-        return False
+    if name.lower().endswith(".json") or len(lines) < 2:
+        return name.lower().endswith(".json")
     is_named_so = name.lower().endswith((".csv", ".tsv"))
-    if lines[0] in ("{", "[") or (is_named_so and re.fullmatch(_HEADER, lines[0].strip('"'))):
+    if is_named_so and (is_indexed or re.fullmatch(_HEADER, lines[0].strip('"'))):
         return True
     if any(all(mark in line for line in lines) for mark in ("\t,;" if is_named_so else "\t")):
         return True
@@ -49,20 +49,26 @@ def _is_table(name: str, lines: Sequence[str]) -> bool:
 
 
 def _column(given: Mapping[str, Any], info: ValidationInfo) -> list[str]:
-    """Returns a column in the order of the table's `index` or `id`, where that counts from 0, or else of its rows."""
+    """Returns a column in the order of another that numbers the rows from 0, or else in the order of the rows."""
     if given.keys() != {"file", "column"}:
         raise ValueError("a table is given as {file: PATH, column: NAME}.")
-    name = str(given["column"])
-    others = [other for other in _POSITION_COLUMNS if other != fold(name)]
-    blocks = side_tables.read_blocks(given["file"], ColumnSelection((name, *others), frozenset(others)), info)
-    tokens, *numberings = (
-        [token or "" for block in blocks for token in spelling.tokens(block[column], Faults()).to_pylist()]
-        for column in (name, *others)
-    )
-    for column, numbers in zip(others, numberings, strict=True):
+    columns = collections.defaultdict[str, list[str]](list)
+    for block in side_tables.read_blocks(
+        given["file"], ColumnSelection((name := str(given["column"]),), others=True), info
+    ):
+        for column, cells in block.items():
+            columns[column] += spelling.tokens(cells, Faults()).fill_null("").to_pylist()
+    tokens = columns.pop(name, [])
+    numberings = {
+        column: cells
+        for column, cells in columns.items()
+        if all(map(str.isdigit, cells)) and len(set(cells)) == len(tokens)
+    }
+    for numbers in numberings.values():
         if set(numbers) == set(map(str, range(len(tokens)))):
             return [token for _, token in sorted(zip(map(int, numbers), tokens, strict=True))]
-        if info.data.get("indexed") and all(map(str.isdigit, numbers)):
+    for column, numbers in numberings.items() if info.data.get("indexed") else ():
+        if fold(column).endswith(("id", "index")) or max(map(int, numbers)) == len(tokens):
             raise ValueError(f"its {column!r} does not count from 0, as `indexed` does. Map the ids with `lookup`.")
     return tokens
 

@@ -21,7 +21,7 @@ from recordmill_core import arrays
 from recordmill_core.errors import Error
 from recordmill_core.folder.tensors import FIRST_ID, MISSING_ID, Tensor
 
-_ON, _OFF = ("1", "true"), ("0", "false")
+_ON, _OFF = ("1", "true", "t"), ("0", "false", "f")
 
 
 def _flag_count(token_lists: pa.Array) -> int:

@@ -74,7 +74,9 @@ def _strptime(text: pa.Array, format: str) -> np.ndarray:
         read = pc.strptime(text, format, "us", error_is_null=True)
         may_overflow = arrays.mask(pc.less_equal(pc.day(read), 3)) & cells.matches(text, "29|30|31")
         times = arrays.numpy(read).copy()
-        is_left &= ~(times >= np.datetime64("1000")) | may_overflow | cells.matches(text, "\\x00")
+        is_left = (times < np.datetime64("1000")) | may_overflow | (cells.holds(text, "\0") & is_left)
+    if not is_left.any():
+        return times
     texts = arrays.numpy(text.filter(is_left))
     texts[(texts == "now") | (texts == "today")] = None  # pandas would read these from the clock.
     times[is_left] = pd.to_datetime(texts, format=format, errors="coerce", utc=True, cache=False).to_numpy("M8[us]")

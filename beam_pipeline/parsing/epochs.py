@@ -9,6 +9,7 @@ from beam_pipeline.parsing.dates import INSTANT
 UNITS = {"s": 1e6, "ms": 1e3, "us": 1.0, "ns": 1e-3}
 # In seconds since 1970. A count from the first to the second is in one unit, or within seven weeks of 1970 in the next.
 _YEAR_1973, _YEAR_2100, _YEAR_9999 = 1e8, 4_102_444_800, 253_402_300_800
+_YEAR_2400 = 13_569_465_600
 _FIVE_YEARS = 5 * 365 * 86_400
 
 
@@ -18,9 +19,9 @@ def _seconds(counts: np.ndarray, unit: str) -> np.ndarray:
 
 
 def usual_unit(counts: np.ndarray) -> str | None:
-    """Returns the finest unit that puts the middle count over three years from 1970."""
+    """Returns the unit that puts the middle count from three to some four hundred years from 1970."""
     middle = np.median(np.abs(counts))
-    return next((unit for unit in reversed(UNITS) if _seconds(middle, unit) >= _YEAR_1973), None)
+    return next((unit for unit in UNITS if _YEAR_1973 <= _seconds(middle, unit) < _YEAR_2400), None)
 
 
 def instants(counts: np.ndarray, unit: str) -> pa.Array:

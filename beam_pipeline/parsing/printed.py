@@ -106,10 +106,17 @@ def _pieces(text: pa.Array, gaps: bytes, quotes: str = "") -> _Pieces:
 
 def _calls(pieces: _Pieces, names: str) -> np.ndarray:
     """Marks the pieces that are one of the names, before a parenthesis."""
-    marked = pieces.data.take(pieces.ends, mode="clip") == ord("(")
+    marked = (pieces.data.take(pieces.ends, mode="clip") == ord("(")) & ~np.isin(
+        pieces.ends, pieces.offsets, kind="table"
+    )
     encoded = pieces.text.filter(marked).dictionary_encode()
     marked[marked.nonzero()] = cells.matches(encoded.dictionary, f"^(?:{names})$")[arrays.numpy(encoded.indices)]
     return np.asarray(marked)
+
+
+def _arguments_of(pieces: _Pieces, names: str) -> np.ndarray:
+    """Marks the piece that follows each such call in its cell."""
+    return np.asarray(np.roll(_calls(pieces, names), 1) & (arrays.ranks(pieces.lengths) > 0))
 
 
 def _literal_pieces(text: pa.Array, gaps: bytes, quotes: str = "") -> tuple[_Pieces, np.ndarray]:
@@ -119,8 +126,8 @@ def _literal_pieces(text: pa.Array, gaps: bytes, quotes: str = "") -> tuple[_Pie
     pieces = _pieces(text, gaps, quotes)
     if not cells.holds(text, "("):
         return pieces, np.zeros(len(pieces.text), bool)
-    is_item = ~_calls(pieces, _CALLS) & ~np.roll(_calls(pieces, _R_EMPTY), 1)
-    return pieces.only(is_item), np.roll(_calls(pieces, _SCALARS), 1)[is_item]
+    is_item = ~_calls(pieces, _CALLS) & ~_arguments_of(pieces, _R_EMPTY)
+    return pieces.only(is_item), _arguments_of(pieces, _SCALARS)[is_item]
 
 
 def literal_items(text: pa.Array) -> pa.Array:

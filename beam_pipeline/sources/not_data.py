@@ -14,11 +14,11 @@ from recordmill_core.folder.scratch import PREFIX
 
 HIDDEN, OTHER, LINK, OUTPUT = "hidden", "not data", "links to files that are read", "earlier output of recordmill"
 UNPACKED = "also unpacked beside their archive"
-_HIDDEN = re.compile(r"(^|/)(\.[^/]*|_[^/=]*|~\$[^/]*)(/|$)")
+_HIDDEN = re.compile(r"(^|/)(\.[^/]+|_[^/=]*|~\$[^/]*)(/|$)")
 # Hugging Face and tensorflow-datasets write this file, and others that describe the data, beside the data.
 _DATA_SET_INFO = "dataset_info.json"
 _IN_DATA_SET = re.compile(
-    r"\.labels\.txt$|(^|/)(dataset_info|features|metadata|state|[^/]*\.metadata)\.json$|cache-\w+\.arrow$"
+    r"\.labels\.txt$|(^|/)(dataset_info|features|metadata|state|[^/]*\.(metadata|image|text))\.json$|cache-\w+\.arrow$"
 )
 _OTHER = re.compile(
     r"(^|/)((readme|licen[cs]e)(\.txt|\.rst)?|(dataset_dict|dataset-metadata|datapackage)\.json)$"

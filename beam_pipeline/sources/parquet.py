@@ -1,7 +1,7 @@
 """Parquet, by row group, reading only the columns and nested fields that are needed."""
 
 import contextlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 import pyarrow as pa
@@ -95,8 +95,10 @@ class Parquet(Source):
 
 
 def decoded(table: pa.Table, file: File, first_row: int, block_bytes: int) -> Iterator[pa.Table]:
-    """Yields the rows without dictionaries, in tables of about a block's size."""
-    schema = pa.schema(field.with_type(_without_dictionaries(field.type)) for field in table.schema)
+    """Yields the rows without dictionaries or views, in tables of about a block's size."""
+    # Arrow cannot take rows of a view.
+    without_views, schema = _plain_schemas(table.schema)
+    table = table if without_views == table.schema else table.cast(without_views)
     if schema == table.schema and table.get_total_buffer_size() <= 2 * block_bytes:
         yield table
         return
@@ -122,16 +124,37 @@ def _has_short_entries(cells: pa.Array) -> bool:
     return bool(sizes.cell_bytes(cells.dictionary).max() <= _LONG_ENTRY_BYTES)
 
 
-def _without_dictionaries(kind: pa.DataType) -> pa.DataType:
+def _plain_schemas(schema: pa.Schema) -> list[pa.Schema]:
+    """Returns it without views, and without dictionaries too."""
+    if all(kind == pa.string() or pa.types.is_primitive(kind) for kind in schema.types):
+        return [schema, schema]
+    return [
+        pa.schema(field.with_type(_replaced(field.type, replace)) for field in schema)
+        for replace in (_without_view, _without_view_or_dictionary)
+    ]
+
+
+def _without_view(kind: pa.DataType) -> pa.DataType:
     if pa.types.is_dictionary(kind):
-        return kind.value_type
+        return pa.dictionary(kind.index_type, _without_view(kind.value_type), kind.ordered)
+    if pa.types.is_string_view(kind):
+        return pa.large_string()
+    return pa.large_binary() if pa.types.is_binary_view(kind) else kind
+
+
+def _without_view_or_dictionary(kind: pa.DataType) -> pa.DataType:
+    return _without_view(kind.value_type if pa.types.is_dictionary(kind) else kind)
+
+
+def _replaced(kind: pa.DataType, replace: Callable[[pa.DataType], pa.DataType]) -> pa.DataType:
+    """Replaces the types of single values, however deep they lie."""
     if pa.types.is_map(kind):
-        return pa.map_(_without_dictionaries(kind.key_type), _without_dictionaries(kind.item_type))
+        return pa.map_(_replaced(kind.key_type, replace), _replaced(kind.item_type, replace))
     if pa.types.is_struct(kind):
-        return pa.struct([field.with_type(_without_dictionaries(field.type)) for field in kind])
-    if arrays.is_list(kind) and (items := _without_dictionaries(kind.value_type)) != kind.value_type:
-        return pa.large_list(items)
-    return kind
+        return pa.struct([field.with_type(_replaced(field.type, replace)) for field in kind])
+    if arrays.is_list(kind):
+        return kind if (items := _replaced(kind.value_type, replace)) == kind.value_type else pa.large_list(items)
+    return replace(kind)
 
 
 @contextlib.contextmanager

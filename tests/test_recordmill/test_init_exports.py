@@ -55,6 +55,10 @@ def test_a_large_sorted_file_is_sampled_all_over(name, monkeypatch):
             )
             for marker in ("\\N", "#DIV/0!", "#REF!", "ask")
         ),
+        ("price", [f"{row}.{row}00 €" for row in RNG.integers(1, 9, COUNT)], None),
+        ("far", RNG.choice(["12,345 km", "12,000 km", "3,345 km", "3,000 km"], COUNT), "category"),
+        ("version", RNG.choice(["3.11.14", "3.12.13"], COUNT), "category"),
+        ("day", 20230101 + RNG.integers(0, 28, COUNT), "datetime"),
         ("children", [2, *RNG.integers(0, 2, COUNT - 1)], "number"),
         ("user_id", RNG.integers(0, 40, COUNT), "category"),
         ("Unnamed: 0", RNG.integers(0, 9999, COUNT), None),
@@ -84,7 +88,12 @@ def test_what_a_column_is_drafted_as(name, cells, expected):
         (["{3,7}", "{3}"], "set"),
         (["rust", "scab", "rust scab"], {"kind": "set", "separator": " "}),
         (["very good", "good", "very bad", "bad"], "category"),
-        ([-1, 0, 1, 2], {"kind": "category", "missing": ["-1"]}),
+        ([-1, 0, 1, 2], "category"),
+        (
+            [" ".join(RNG.choice(["c#", "java", ".net", "go"], size, False)) for size in [2, 3, 4] * 9],
+            {"kind": "set", "separator": " "},
+        ),
+        ([-1, *[0, 1, 2] * 10], {"kind": "category", "missing": ["-1"]}),
         ([-1, 0, 1], "category"),
     ],
 )
@@ -108,6 +117,9 @@ def test_a_file_with_no_header_keeps_its_first_row():
     assert len(read_cells("in.data", draft["features"], {"columns": ["column_1", "column_2"]})[0]["column_1"]) == COUNT
     with fails("no header", "column_1 to column_2"):
         recordmill.infer("in.data", "y")
+    for names in (["2020"], ["1990", "2000", "2005"], ["400.5", "401.5"], ["1/22/20", "1/23/20"]):
+        pd.DataFrame({"y": CLASSES} | dict.fromkeys(names, NOISE)).to_csv("named.csv", index=False)
+        assert list(recordmill.infer("named.csv")["features"]) == ["y", *names]
     pd.DataFrame({"y": CLASSES, "2019": NOISE, "2020": NOISE[::-1]}).to_csv("years.csv", index=False)
     assert list(recordmill.infer("years.csv", "y")["features"]) == ["2019", "2020"]
 
@@ -141,3 +153,13 @@ def test_frames_of_packed_bytes_are_a_sequence():
         "frames": {"kind": "sequence", "packed": "uint8"},
     }
     assert read_cells("set.tfrecord", draft["features"], labels=draft["labels"])[0]["y"][1] == ["b", "h"]
+
+
+def test_views_and_dictionaries_are_sampled_too():
+    rows = pa.table(
+        {"x": pa.array(["p", "q", "r"] * 9000, pa.string_view()), "y": pa.array(["a", "b"] * 13500).dictionary_encode()}
+    )
+    pq.write_table(rows, "in.parquet")
+    assert (
+        recordmill.infer("in.parquet", "y")["features"] == recordmill.infer(rows, "y")["features"] == {"x": "category"}
+    )

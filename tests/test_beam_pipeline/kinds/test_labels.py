@@ -30,6 +30,7 @@ def labels_of(cells, **options):
         [[True, False, False], [False, True, True], None],
         ["[1. 0. 0.]", "[0. 1. 1.]", "[0. 0. 0.]"],
         ["1 0 0", "0 1 1", "0 0 0"],
+        ["{t,f,f}", "{f,t,t}", "{f,f,f}"],
         ["{1,0,0}", "{0,1,1}", "{0,0,0}"],
     ],
 )
@@ -59,7 +60,7 @@ def test_spaces_between_classes_that_the_sample_lacks_stop_the_job():
     ("name", "text"),
     [
         ("classes.csv", 'index,mid,display_name\n0,/m/a,Speech\n1,/m/b,"Dog, big"\n'),
-        ("classes.txt", "id\tdisplay_name\n1\tDog, big\n0\tSpeech\n"),
+        ("classes.txt", "label_id\tdisplay_name\n1\tDog, big\n0\tSpeech\n"),
         ("classes.csv", 'display_name\nSpeech\n"Dog, big"\n'),
     ],
 )

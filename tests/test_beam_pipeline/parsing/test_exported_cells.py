@@ -69,6 +69,8 @@ def test_one_instant_in_many_spellings(cell, options):
 
 
 def test_a_compact_time_is_no_count_since_1970():
+    with fails("`format`"):
+        inferred("datetime", ["2.02403E+13"])
     assert shown(read_with(inferred("datetime", ["1709285400000"]), ["20240301093000"])) == ["2024-03-01 09:30"]
     assert shown(values_of("datetime", ["2024030109", "2024030210"])) == ["2024-03-01 09:00", "2024-03-02 10:00"]
 

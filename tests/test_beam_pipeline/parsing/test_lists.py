@@ -71,7 +71,14 @@ def test_vectors_in_every_form():
 
 @pytest.mark.parametrize(
     ("cell", "word"),
-    [("(4,[0,3],[1.5,2.0])", "sparse"), ("{1:1.5}/4", "sparse"), ("[1, 2, 3", "cut short"), ("[1 ... 9]", "number")],
+    [
+        ("(4,[0,3],[1.5,2.0])", "sparse"),
+        ("{1:1.5}/4", "sparse"),
+        ("[1, 2, 3", "cut short"),
+        ("[1 ... 9]", "number"),
+        ("1,5;2,5", "decimal"),
+        ("[1,,3]", "missing"),
+    ],
 )
 def test_numbers_that_would_be_misread_are_rejected(cell, word):
     assert word in values_of("sequence", [cell])[0]
