@@ -40,6 +40,8 @@ class State(pydantic.BaseModel):
     """The Vertex AI job that ran it, if one did."""
     step: int = 0
     best_step: int = 0
+    warm_loss: float | None = None
+    """The eval loss of the model that it started from, which the first rounds must beat for training to go on."""
     history: list[Round] = Field(default_factory=list)
     thresholds: dict[str, list[float]] = Field(default_factory=dict)
     held_out: dict[str, dict[str, float]] = Field(default_factory=dict)

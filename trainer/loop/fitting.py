@@ -72,6 +72,8 @@ class Fitter:
             first_point = self._data.point_after(schedule.held_out) if schedule.held_out else 0
             batches = self._batches(Selection(between=(first_point, 1)))
             watched = self.evaluator.watched(schedule.held_out)
+            if self._earlier and watched and not state.step:
+                state.warm_loss = self._cluster.agreed(self.evaluator.loss_and_thresholds(watched)[0])
             while state.step < schedule.most_steps and not self._has_stalled():
                 yield self._round(batches, schedule.most_steps, watched)
             if self._best:
@@ -89,7 +91,8 @@ class Fitter:
                 yield self._round(batches, state.last_step, [])
 
     def _has_stalled(self) -> bool:
-        losses = [done.eval_loss for done in self.state.history if done.eval_loss is not None]
+        all_losses = [self.state.warm_loss, *(done.eval_loss for done in self.state.history)]
+        losses = [loss for loss in all_losses if loss is not None]
         recent, earlier = losses[-self.schedule.patience :], losses[: -self.schedule.patience]
         return bool(earlier) and min(recent) > min(earlier) - max(_SMALLEST_GAIN * min(earlier), _SMALLEST_GAIN / 10)
 
