@@ -59,6 +59,7 @@ def _can_resume(spec: str, data: str, model: str, overwrite: bool, preparing: di
 @click.option("--encoding", help="Of text that is not UTF-8.")
 @click.option("--sheet", help="Of a workbook that has several.")
 @click.option("--delimiter", help="Of CSV, where it is not found.")
+@click.option("--path-columns", metavar="PATTERN", help='Columns in the files\' names, as in "{digit}_*.wav".')
 @click.option("--quote", help="Of CSV; none where quotes are plain text.")
 @console.overwrite
 def init(data: str, labels: tuple[str, ...], out: str, overwrite: bool, **source: str | None) -> None:

@@ -80,6 +80,8 @@ class Guesser:
     def feature(self) -> Guess:
         if self._is_empty:
             return Guess({"kind": "category"}, "empty in every sampled row", "drop")
+        if self._name == "file" and self._table.is_of_files:
+            return Guess({}, "the path of each row's file", "keep")
         if _INDEX_NAME.fullmatch(self._name):
             return Guess({"kind": "category"}, "the index of the frame that was saved", "drop")
         guess = next(self._guesses(), None) or Guess({"kind": "category"}, f"no kind reads {self._sample.type}", "drop")

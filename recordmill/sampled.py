@@ -14,7 +14,7 @@ import pyarrow as pa
 from beam_pipeline.parsing import numerals
 from beam_pipeline.parsing.faults import Faults
 from beam_pipeline.rows.inference import join_samples
-from beam_pipeline.sources import mixed, sampling
+from beam_pipeline.sources import mixed, sampling, whole_files
 from beam_pipeline.sources.base import FAULT, ORIGIN, ROW, File
 from beam_pipeline.sources.columns import ColumnSelection, descend, leaves
 from beam_pipeline.sources.options import SourceOptions
@@ -41,6 +41,8 @@ class SampledTable:
     class_names: dict[str, list[str]]
     made_names: list[str]
     """The columns of a source that has no header."""
+    is_of_files: bool
+    """Whether each row is a file."""
 
     @classmethod
     def of(cls, options: SourceOptions, sources: Sequence[File], labels: Sequence[str]) -> Self:
@@ -58,7 +60,16 @@ class SampledTable:
             _check_label(label, [name for name in columns if name != label or label in log.found], bool(made_names))
         places = np.concatenate([arrays.numpy(block[ROW]) for block in blocks])
         faulty = len(places) - sum(block[FAULT].null_count for block in blocks)
-        return cls(columns, places, log.rows, is_whole, faulty, reader.source(first).class_names(first), made_names)
+        return cls(
+            columns,
+            places,
+            log.rows,
+            is_whole,
+            faulty,
+            reader.source(first).class_names(first),
+            made_names,
+            first.format == whole_files.FORMAT,
+        )
 
     @property
     def rows(self) -> int:

@@ -13,6 +13,8 @@ from beam_pipeline.rows.typed import TypedRows
 from beam_pipeline.sources.tasks import Task
 from recordmill_core.errors import PLEASE_REPORT, Error
 
+ROW_FILES = ""
+"""What a tally calls all the files that are each one row."""
 _SURE_ROWS = 1000
 _FEWEST_LOST_ROWS = 5  # A class with fewer rejected rows may be a misspelling, and is no loss.
 
@@ -72,7 +74,7 @@ def rejected_classes(rows: TypedRows, labels: Mapping[str, Kind]) -> collections
 
 def _check_files(tally: Tally) -> None:
     """Refuses a file, among those read to their end, that has no good row."""
-    for file in sorted(tally.rejected):
+    for file in sorted(tally.rejected.keys() - {ROW_FILES}):
         if tally.rejected[file] == tally.read[file]:
             raise tally.reasons.error(f"every row of {file} was rejected ({tally.read[file]:,} in all).")
 

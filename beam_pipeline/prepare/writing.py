@@ -13,14 +13,15 @@ from beam_pipeline.analysis.counting import Dealt, TokenCounting
 from beam_pipeline.analysis.observing import BlockObserver
 from beam_pipeline.kinds.measures import Counts
 from beam_pipeline.prepare.census import census_of
-from beam_pipeline.prepare.checks import RowChecks, rejected_classes
+from beam_pipeline.prepare.checks import ROW_FILES, RowChecks, rejected_classes
 from beam_pipeline.prepare.shards import Sharding, ShardWriter
 from beam_pipeline.prepare.tally import Tally
 from beam_pipeline.rows.inference import naming_spec_key
 from beam_pipeline.rows.layout import Layout
 from beam_pipeline.rows.rejects import rejects_of, stop_if_sample_contradicted
 from beam_pipeline.rows.typed import TypedRows, typed_blocks
-from beam_pipeline.sources.base import FILE, RECORD_HASH, ROW_HASH
+from beam_pipeline.sources import whole_files
+from beam_pipeline.sources.base import FILE, RECORD_HASH, ROW_HASH, File
 from beam_pipeline.sources.tasks import Task
 from beam_pipeline.spec.strata import Cuts, Dealer
 from recordmill_core import arrays, files, progress, records
@@ -56,6 +57,11 @@ def _split_folder(name: str) -> str:
     """Returns a safe folder name that no other split has, though no task knows the others."""
     plain = plain_names([name])[name]
     return plain if plain == name.lower() else f"{plain}-{int(hash_strings(pa.array([name]))[0]) >> 32:08x}"
+
+
+def _counted_under(file: File) -> str:
+    """A file with no good row stops the job. Files that are each one row are counted as one, so that they do not."""
+    return ROW_FILES if file.format == whole_files.FORMAT else str(file)
 
 
 class _TaskWriter:
@@ -94,13 +100,16 @@ class _TaskWriter:
         self.other_files[path].write(data)
 
     def _account_for(self, rows: TypedRows) -> None:
-        for file, count in zip(*np.unique(arrays.numpy(rows.block[FILE]), return_counts=True), strict=True):
-            self.tally.read[str(self.task.files[file])] += int(count)
+        indices = arrays.numpy(rows.block[FILE])
+        for file, count in zip(*np.unique(indices, return_counts=True), strict=True):
+            self.tally.read[_counted_under(self.task.files[file])] += int(count)
         self.tally.rejected_classes += rejected_classes(rows, self.spec.labels)
         self.tally.filtered += int(rows.filtered.sum())
-        if rejects := rejects_of(rows).values():
+        if rejects := (rejected := rejects_of(rows)).values():
+            self.tally.rejected.update(
+                _counted_under(self.task.files[file]) for file in indices[list(rejected)].tolist()
+            )
             for reject in rejects:
-                self.tally.rejected[reject["file"]] += 1
                 self.tally.reasons.count(reject)
             lines = "".join(f"{json.dumps(reject)}\n" for reject in rejects)
             self._append(f"rejects/part-{self.task.name}.jsonl", lines.encode())

@@ -39,7 +39,12 @@ class Reading(NamedTuple):
         """Returns the files that `data` names, or one that holds it."""
         if data is None:
             raise Error("data must be a path or a table, not None.")
-        return sources_of(self.spec, self.code, data, scratch=None, extra=self.extra)[1]
+        spec, from_path = self.spec, set(self.spec.source.path_column_names)
+        label_columns = set(map(spec.source_column, spec.labels))
+        if from_path <= label_columns - set(self.extra) and not self.needs_labels and not spec.steps:
+            # Files that are yet to be labelled cannot have their labels in their names.
+            spec = spec.model_copy(update={"source": spec.source.model_copy(update={"path_columns": None})})
+        return sources_of(spec, self.code, data, scratch=None, extra=self.extra)[1]
 
     def layout(self, listing: Listing) -> Layout:
         """Reads a sample, which shows a column that is lacking, and those that the steps add."""

@@ -2,6 +2,7 @@
 
 import re
 
+from beam_pipeline.sources import whole_files
 from beam_pipeline.sources.arrow import Arrow
 from beam_pipeline.sources.base import Source
 from beam_pipeline.sources.delimited import Delimited
@@ -13,6 +14,7 @@ from recordmill_core import files
 from recordmill_core.errors import Error
 
 FORMATS: dict[str, tuple[type[Source], str]] = {
+    whole_files.FORMAT: (whole_files.WholeFiles, whole_files.NAMES),
     "excel": (Workbook, r"\.(xls[xmb]?|ods)$"),
     "arrow": (Arrow, r"\.(arrows?|feather|ipc)$"),
     "csv": (Delimited, r"\.[ct]sv\b"),

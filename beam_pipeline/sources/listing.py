@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import pyarrow as pa
 
-from beam_pipeline.sources import archives, not_data
+from beam_pipeline.sources import archives, not_data, whole_files
 from beam_pipeline.sources.base import File
 from beam_pipeline.sources.formats import format_of, without_format
 from beam_pipeline.sources.options import SourceOptions
@@ -65,12 +65,15 @@ def list_files(options: SourceOptions, is_output: Callable[[str], bool] = lambda
         options.path if isinstance(options.path, dict) else {None: options.path}
     )
     matches = [
-        (split, _expand(pattern, is_output)) for split, patterns in patterns_by_split.items() for pattern in patterns
+        (split, _expand(pattern, options.format, is_output))
+        for split, patterns in patterns_by_split.items()
+        for pattern in patterns
     ]
     if not matches:
         raise Error("the spec has no `source`. Name a file there, or pass `data`.")
     reasons = {path: reason for _, match in matches for path, reason in match.passed_over.items()}
     found: dict[str, tuple[_Found, str | None]] = {}
+    roots: dict[str, str] = {}
     first_paths: dict[tuple[str, str], str] = {}
     for split, match in matches:
         for path, file in match.found.items():
@@ -78,6 +81,7 @@ def list_files(options: SourceOptions, is_output: Callable[[str], bool] = lambda
             if found.setdefault(first, (file, split))[1] != split:
                 raise Error(f"source: {path} is in both {found[first][1]!r} and {split!r}.")
             reasons[path] = not_data.LINK
+            roots.setdefault(path, match.root)
     # A lone file has no salt, so that a table splits alike under any name, in any format, and as a DataFrame.
     is_lone = len(found) == 1 and any(options.patterns in ([path], [file.path]) for path, (file, _) in found.items())
     common = posixpath.commonprefix([match.root.rstrip("/") + "/" for _, match in matches]).rpartition("/")[0]
@@ -86,11 +90,11 @@ def list_files(options: SourceOptions, is_output: Callable[[str], bool] = lambda
         File(
             file.path,
             file.size,
-            options.format or format_of(path),
+            format := options.format or format_of(path),
             index,
             salts[index],
             split,
-            _values(path, options),
+            _values(path, options) | (_place(path, roots[path]) if format == whole_files.FORMAT else {}),
             stamp=file.stamp,
             member=file.member,
         )
@@ -109,27 +113,27 @@ def _salts(names: Sequence[str]) -> list[int]:
     return list(hash_strings(pa.array(distinct)).tolist())
 
 
-def _expand(pattern: str, is_output: Callable[[str], bool]) -> _Match:
+def _expand(pattern: str, format: str | None, is_output: Callable[[str], bool]) -> _Match:
     inside = re.fullmatch(r"(.*?\.zip)(?:/(.*))?", pattern, re.IGNORECASE)
     if inside and (stamp := files.stamp(inside[1])) is not None:
-        return _expand_archive(inside[1], stamp, inside[2] or "")
+        return _expand_archive(inside[1], stamp, format, inside[2] or "")
     if (stamp := files.stamp(pattern)) is not None:
         match = _Match(files.parent(pattern), {pattern: _Found(pattern, stamp)}, {})
     else:
-        match = _expand_folder(pattern)
+        match = _expand_folder(pattern, format)
     found = {path: file for path, file in match.found.items() if not is_output(file.stamp.real_path)}
     if not found:
         raise Error(f"source: {pattern} is among the files that the job would replace. Choose another --out.")
-    return _with_members(match._replace(found=found))
+    return _with_members(match._replace(found=found), format)
 
 
-def _expand_archive(archive: str, stamp: files.Stamp, pattern: str = "") -> _Match:
+def _expand_archive(archive: str, stamp: files.Stamp, format: str | None, pattern: str = "") -> _Match:
     sizes = archives.sizes_in(archive, stamp)
     if pattern in sizes:
         data, passed_over = [pattern], dict[str, str]()
     else:
         matched = [path for path in sizes if _matches(path.split("/"), pattern.split("/") if pattern else [])]
-        data, passed_over = not_data.sort_out(None, matched, sizes)
+        data, passed_over = not_data.sort_out(None, matched, sizes, format)
     if not data:
         raise Error(f"source: no data file matches {files.join(archive, pattern)}. {suggest(pattern, sizes)}")
     not_data.refuse_table_formats(archive, data, sizes)
@@ -137,7 +141,7 @@ def _expand_archive(archive: str, stamp: files.Stamp, pattern: str = "") -> _Mat
     return _Match(archive, found, {f"{archive}/{path}": reason for path, reason in passed_over.items()})
 
 
-def _with_members(match: _Match) -> _Match:
+def _with_members(match: _Match, format: str | None) -> _Match:
     """Swaps each archive for its files, but for those that also lie unpacked beside it."""
     unpacked = {(files.name(path), file.size) for path, file in match.found.items()}
     found, passed_over = {}, dict(match.passed_over)
@@ -145,21 +149,21 @@ def _with_members(match: _Match) -> _Match:
         if not archives.is_archive(path):
             found[path] = file
             continue
-        inner = _expand_archive(path, file.stamp)
+        inner = _expand_archive(path, file.stamp, format)
         copies = {name for name, member in inner.found.items() if (files.name(name), member.size) in unpacked}
         found |= {name: member for name, member in inner.found.items() if name not in copies}
         passed_over |= inner.passed_over | dict.fromkeys(copies, not_data.UNPACKED)
     return _Match(match.root, found, passed_over)
 
 
-def _expand_folder(pattern: str) -> _Match:
+def _expand_folder(pattern: str, format: str | None) -> _Match:
     root = pattern
     while re.search(r"[*?\[]", root) and not files.is_folder(root):
         root = files.parent(root)
     steps = files.relative(pattern, root).split("/") if root != pattern else []
     everything = files.stamps_below(root)
     matched = {path: stamp for path, stamp in everything.items() if _matches(path.split("/"), steps)}
-    data, passed_over = not_data.sort_out(root, matched, everything.keys())
+    data, passed_over = not_data.sort_out(root, matched, everything.keys(), format)
     if data:
         not_data.refuse_table_formats(root, data, everything.keys())
         stamps = _without_links({files.join(root, path): matched[path] for path in data}, files.real(root), root)
@@ -191,6 +195,11 @@ def _matches(path: Sequence[str], steps: Sequence[str]) -> bool:
     if steps[0] == "**":
         return _matches(path, steps[1:]) or _matches(path[1:], steps)
     return fnmatch.fnmatchcase(path[0], steps[0]) and _matches(path[1:], steps[1:])
+
+
+def _place(path: str, root: str) -> dict[str, str]:
+    """Returns the columns that say where a file lies."""
+    return {"file": files.relative(path, root), "folder": files.name(files.parent(path))}
 
 
 def _values(path: str, options: SourceOptions) -> dict[str, str]:

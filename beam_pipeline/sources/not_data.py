@@ -7,6 +7,7 @@ import contextlib
 import re
 from collections.abc import Collection, Iterator
 
+from beam_pipeline.sources import whole_files
 from recordmill_core import files
 from recordmill_core.errors import Denied, Error, StoreError
 from recordmill_core.folder.manifest import CHECKPOINTS, LOGS, Manifest, ModelCard, Predictions, Results
@@ -22,7 +23,7 @@ _IN_DATA_SET = re.compile(
 )
 _OTHER = re.compile(
     r"(^|/)((readme|licen[cs]e)(\.txt|\.rst)?|(dataset_dict|dataset-metadata|datapackage)\.json)$"
-    r"|\.(md|pdf|ya?ml|py|pyc|crc|html|png|jpe?g|gif|bmp|webp)$",
+    r"|\.(md|pdf|ya?ml|py|pyc|crc|html)$|(^|/)(thumbs\.db|desktop\.ini)$",
     re.IGNORECASE,
 )
 _DESCRIPTIONS = {description.FILE: description for description in (Manifest, ModelCard, Predictions, Results)}
@@ -36,15 +37,16 @@ _LOG_FOLDERS = ("_delta_log", "metadata", ".hoodie")
 
 
 def sort_out(
-    root: str | None, matched: Collection[str], everything: Collection[str]
+    root: str | None, matched: Collection[str], everything: Collection[str], format: str | None
 ) -> tuple[list[str], dict[str, str]]:
     """Returns the data among the matched files, and why each other file, or its whole folder, is passed over.
 
-    An archive's files have no `root`.
+    An archive's files have no `root`. Images and sounds are the data where there is no other, or `format` says so.
     """
     outputs = {} if root is None else _earlier_outputs(root, everything)
     data_sets = {files.parent(path) for path in everything if files.name(path) == _DATA_SET_INFO}
     data: list[str] = []
+    media: list[str] = []
     in_outputs: list[str] = []
     passed_over: dict[str, str] = {}
     for path in matched:
@@ -52,8 +54,13 @@ def sort_out(
             passed_over |= {} if hidden[2].startswith(PREFIX) else {path[: hidden.end()]: HIDDEN}
         elif _OTHER.search(path) or (files.parent(path) in data_sets and _IN_DATA_SET.search(path)):
             passed_over |= {} if path in outputs else {path: OTHER}
+        elif path in outputs:
+            in_outputs.append(path)
         else:
-            (in_outputs if path in outputs else data).append(path)
+            (media if re.search(whole_files.NAMES, path, re.IGNORECASE) else data).append(path)
+    if media and (format == whole_files.FORMAT or not (data or format)):
+        data, media = media, data
+    passed_over |= dict.fromkeys(media, OTHER)
     if not data:  # Then it is those records that are asked for.
         return in_outputs, passed_over
     return data, passed_over | {outputs[path]: OUTPUT for path in in_outputs}

@@ -18,7 +18,7 @@ class SourceOptions(Options):
 
     path: Paths | dict[Text, Paths] = Field(default_factory=list)
     """Files, globs or folders; or those of each split, for data that is already split."""
-    format: Literal["csv", "parquet", "jsonl", "tfrecord", "arrow", "excel"] | None = None
+    format: Literal["csv", "parquet", "jsonl", "tfrecord", "arrow", "excel", "files"] | None = None
     columns: Texts | None = None
     """The column names of a file with no header."""
     delimiter: str | None = None
@@ -72,6 +72,10 @@ class SourceOptions(Options):
     @property
     def patterns(self) -> list[str]:
         return [path for paths in self.path.values() for path in paths] if isinstance(self.path, dict) else self.path
+
+    @property
+    def path_column_names(self) -> list[str]:
+        return _PLACEHOLDER.findall(self.path_columns or "")
 
     def values_in(self, path: str) -> dict[str, str] | None:
         """Returns the columns that `path_columns` finds at the end of a path, or None where it does not match."""

@@ -10,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
+from beam_pipeline.sources import whole_files
 from beam_pipeline.sources.base import FAULT, FILE, LINE, ORIGIN, RAW, RECORD_HASH, ROW, ROW_HASH, File, Part, Source
 from beam_pipeline.sources.columns import ColumnSelection, NoColumn, descend, leaves
 from beam_pipeline.sources.explode import explode
@@ -120,7 +121,7 @@ class Reader:
     def _read(self, part: Part, log: ReadLog) -> Iterator[pa.Table]:
         file, source, end_row = part.file, self.source(part.file), part.first_row
         with file.unchanged():
-            if not file.size:
+            if not file.size and file.format != whole_files.FORMAT:
                 return
             part, decisions = source.decide(part)
             if not part.first_row:
@@ -149,6 +150,7 @@ class Reader:
         for name in self.selection.names:
             if name not in columns:
                 offered = [leaf for column, cells in in_file.items() for leaf in leaves(column, cells.type)]
+                offered += file.values
                 if source.has_schema and name not in self.selection.optional:
                     raise NoColumn(file, name, offered)
                 log.offered.update(offered)
