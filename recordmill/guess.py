@@ -1,6 +1,7 @@
 """Guesses what one column of a sample holds. Each guess is tried with the kind's own reader, so the draft will run."""
 
 import dataclasses
+import itertools
 import re
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
@@ -17,7 +18,8 @@ from beam_pipeline.kinds.measures import Counts
 from beam_pipeline.parsing import cells, numerals, packed, units
 from beam_pipeline.parsing.faults import Faults
 from beam_pipeline.parsing.lists import SEPARATORS, form_of
-from recordmill.sampled import SampledTable, holds_image_bytes
+from beam_pipeline.sources import whole_files
+from recordmill.sampled import SampledTable, holds_file_bytes
 from recordmill_core import arrays
 from recordmill_core.errors import Error, listed
 from recordmill_core.options import check
@@ -36,7 +38,10 @@ _COMMAS_IN_FIGURES = r"^[^,\d]*\d{1,3}(,\d{3})+([^,\d][^,]*)?$|\d\.\d+, ?-?\d+\.
 _COMPACT_DATE = r"^(19|20)\d\d(0[1-9]|1[0-2])[0-3]\d(\d{6})?$"
 _VERSION = r"^\d\.\d\d?\.\d\d?$"
 _DATE = r"\d[-/. ]+\w+[-/., ]+\d|[A-Za-z]{3} \d+,? \d{4}"
-_IMAGE_STARTS = (b"\xff\xd8\xff", b"\x89PNG", b"GIF8", b"RIFF")
+_MEDIA = {
+    "image": ("image", rb"\xff\xd8\xff|\x89PNG|GIF8|RIFF....WEBP|BM....\0\0\0\0"),
+    "audio": ("sound", rb"RIFF....WAVE|FORM....AIF|fLaC|OggS|ID3|\xff[\xfb\xf3\xe3]"),
+}
 _FEWEST_ROWS, MOST_CLASSES, _MOST_MARKERS = 20, 20, 3
 
 
@@ -113,7 +118,7 @@ class Guesser:
         return Guess(given, why, values=column.values) if is_read else None
 
     def _guesses(self) -> Iterator[Guess]:
-        tests: list[Callable[[], Guess | None]] = [self._image, self._floats]
+        tests: list[Callable[[], Guess | None]] = [self._media, self._floats]
         if self._is_text:
             tests += [
                 self._boolean,
@@ -144,19 +149,18 @@ class Guesser:
         is_few = 0 < len(words) <= _MOST_MARKERS and len(tokens) > MOST_CLASSES and self._share(r"\d") > 0.8
         return {"missing": [*known, *words.to_pylist()]} if is_few else self._markers()
 
-    def _image(self) -> Guess | None:
-        if holds_image_bytes(self._sample.type):
-            few = self._sample.drop_null()[:20]
-            faults = Image().infer_options(few, self._hints).reader.read(few).faults
-            return None if any(fault.rows.all() for fault in faults) else Guess({"kind": "image"}, "images")
-        if arrays.is_bytes(self._sample.type) and all(
-            blob.startswith(_IMAGE_STARTS) for blob in self._sample.drop_null()[:20].to_pylist()
-        ):
-            return Guess({"kind": "image"}, "encoded images")
-        if self._share(r"(?i)\.(jpe?g|png|gif|bmp|webp)$") > 0.9 and not self._share("://"):
-            few = self._text.drop_null()[:20]
-            if Image().infer_options(few, self._hints).finds(few):
-                return Guess({"kind": "image"}, "paths of image files")
+    def _media(self) -> Guess | None:
+        few, are_paths = (
+            self._sample.drop_null()[:20],
+            self._share(f"(?i){whole_files.NAMES}") > 0.9 and not self._share("://"),
+        )
+        if not (are_paths or holds_file_bytes(few.type) or arrays.is_bytes(few.type)):
+            return None
+        image = Image().infer_options(few, self._hints)
+        heads = [data[:12] for data, _ in image.contents(few, itertools.repeat([image.folder or ""]), Faults()) if data]
+        for kind, (noun, start) in _MEDIA.items():
+            if 2 * sum(bool(re.match(start, head, re.DOTALL)) for head in heads) > len(heads):
+                return Guess({"kind": kind}, f"paths of {noun} files" if are_paths else f"encoded {noun}s")
         return None
 
     def _floats(self) -> Guess | None:

@@ -82,8 +82,8 @@ class SampledTable:
         return any(votes[","] > max(votes["."], min(1000, self.rows) // 20) for votes in counts)
 
 
-def holds_image_bytes(cell_type: pa.DataType) -> bool:
-    """Tells whether cells are structs with `bytes`, as Hugging Face writes images."""
+def holds_file_bytes(cell_type: pa.DataType) -> bool:
+    """Tells whether cells are structs with `bytes`, as Hugging Face writes images and sounds."""
     return pa.types.is_struct(cell_type) and "bytes" in cell_type.names
 
 
@@ -112,7 +112,7 @@ def _fields_of(column: str, cells: pa.Array) -> list[str]:
     if pa.types.is_struct(cells.type) and cells.type.names == _SPARK_VECTOR:
         is_dense = cells.field("indices").null_count == len(cells)  # Else its values mean nothing alone.
         return [f"{column}.values" if is_dense else column]
-    return [column] if holds_image_bytes(cells.type) else leaves(column, cells.type)
+    return [column] if holds_file_bytes(cells.type) else leaves(column, cells.type)
 
 
 def _check_label(label: str, names: Sequence[str], has_made_names: bool) -> None:

@@ -82,7 +82,7 @@ def check_column(kinds, data):
         together = read_with(kind, cells)
         for cell, value in zip(cells, together, strict=True):
             (alone,) = read_with(kind, [cell])
-            assert repr(alone) == repr(value) or (isinstance(alone, str) and isinstance(value, str)), (name, cell)
+            assert repr(alone) == repr(value) or (isinstance(alone, str) and isinstance(value, str)), (name, cell, cells)
         count += sum(not isinstance(value, str) for value in together)
     return count
 
@@ -100,6 +100,7 @@ def check_lists(data):
 def check_bytes(data):
     """An image that `prepare` accepts is one that the graph can decode. Packed cells give their numbers or a reason."""
     values_of("sequence", [data, data[1:]], packed="uint8")
+    values_of("audio", [data], seconds=1)
     if isinstance(values_of("image", [data])[0], str) or not data:
         return None
     return int(tf.size(RESIZED(data)))

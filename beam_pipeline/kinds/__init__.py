@@ -5,6 +5,7 @@ from typing import Annotated, Any
 
 from pydantic import PlainSerializer, PlainValidator, ValidationInfo
 
+from beam_pipeline.kinds.audio import Audio
 from beam_pipeline.kinds.base import Kind
 from beam_pipeline.kinds.boolean import Boolean, BooleanLabel
 from beam_pipeline.kinds.category import Category, CategoryLabel
@@ -28,6 +29,7 @@ FEATURES: dict[str, type[Kind]] = {
     "sequence": Sequence,
     "datetime": Datetime,
     "image": Image,
+    "audio": Audio,
     "cross": Cross,
 }
 LABELS: dict[str, type[Kind]] = {

@@ -95,6 +95,11 @@ class Measure:
         self.lengths.update(other.lengths)
         self.classes.update(other.classes)
 
+    def usual_length(self) -> int:
+        """Returns a length that 99% of the rows have, or less. A few very long ones would make training that slow."""
+        lengths, rows = np.array(sorted(self.lengths.items()) or [(0, 0)]).T
+        return int(lengths[np.searchsorted(rows.cumsum(), 0.99 * rows.sum())])
+
     def padded_length(self, length: int | None, longest: int) -> tuple[int, list[str]]:
         """Returns the width to pad rows to, and a note if it cuts any."""
         width = length or max(1, min(longest, max(self.lengths, default=0)))

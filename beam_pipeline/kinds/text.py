@@ -101,9 +101,7 @@ class Text(WithVocabulary):
         return {"_ngrams": words.word_grams(found, self.ngrams), "_chars": words.character_grams(found)}
 
     def fit(self, statistics: FieldStatistics) -> Fitted:
-        # A few very long texts would make every row that long, and training that much slower.
-        lengths, rows = np.array(sorted(statistics.training.lengths.items())).T
-        usual = int(lengths[np.searchsorted(rows.cumsum(), 0.99 * rows.sum())])
+        usual = statistics.training.usual_length()
         fitted = self.fit_ids(statistics, min(_LONGEST, max(_SHORT, usual * 3 // 2)), self.length)
         fitted.tensors[MAIN] = fitted.tensors[MAIN].model_copy(update={"is_ordered": True})
         if self.ngrams == 1:

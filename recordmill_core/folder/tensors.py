@@ -26,6 +26,7 @@ class Tensor(Entry):
         "steps",
         "mask",
         "image",
+        "sound",
         "label",
         "row_weight",
         "codes",

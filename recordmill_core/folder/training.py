@@ -8,7 +8,7 @@ from pydantic import BeforeValidator, Field, NonNegativeInt, PositiveFloat, Posi
 from recordmill_core.errors import Error, suggest
 from recordmill_core.options import Function, FunctionRef, Options, Text, check
 
-BUILT_IN = ("word_dropout", "word_shuffle", "image_flip")
+BUILT_IN = ("word_dropout", "word_shuffle", "image_flip", "sound_mask")
 Strategy = Literal["auto", "mirrored", "multi-worker", "tpu"]
 _Probability = Annotated[float, Field(gt=0, lt=1)]
 
@@ -16,9 +16,9 @@ _Probability = Annotated[float, Field(gt=0, lt=1)]
 class Augment(Options):
     """One change to a training feature: a built-in one, or the user's function."""
 
-    kind: Literal["word_dropout", "word_shuffle", "image_flip"] | None = None
+    kind: Literal["word_dropout", "word_shuffle", "image_flip", "sound_mask"] | None = None
     rate: Annotated[float, Field(ge=0, le=1)] | None = None
-    """The chance that a word is dropped, or that a row is shuffled or flipped."""
+    """The chance that a word is dropped, or that a row is shuffled, flipped or masked."""
     function: Function | None = None
 
 
@@ -38,7 +38,7 @@ class Training(Options):
     augment: dict[Text, Annotated[Augment, BeforeValidator(_augment, json_schema_input_type=str | Augment)]] = Field(
         default_factory=dict
     )
-    """Per feature: word_dropout, word_shuffle, image_flip or file.py:function."""
+    """Per feature: word_dropout, word_shuffle, image_flip, sound_mask or file.py:function."""
     model: Function | None = None
     """A function build(inputs, outputs) that returns a Keras model of your own."""
     epochs: PositiveInt | None = None

@@ -1,4 +1,4 @@
-"""Changes training rows afresh in each epoch: stored values before the graph, and images once it has decoded them."""
+"""Changes training rows afresh in each epoch: stored values before the graph, and images and sounds after it."""
 
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -15,7 +15,9 @@ from trainer.input.folders import DataFolders
 from trainer.input.python_calls import call_python, seeded, to_array, to_python
 
 Change = Callable[[Any, tf.Tensor], Any]  # Of a batch of values, with a seed of two integers.
-_DEFAULT_RATES = {"word_dropout": 0.1, "word_shuffle": 1.0, "image_flip": 0.5}
+_DEFAULT_RATES = {"word_dropout": 0.1, "word_shuffle": 1.0, "image_flip": 0.5, "sound_mask": 0.8}
+_ROLES = {"image_flip": "image", "sound_mask": "sound"}
+_MASKED_SHARE = 0.2
 
 
 def word_dropout(texts: tf.Tensor, seed: tf.Tensor, rate: float) -> tf.Tensor:
@@ -41,7 +43,28 @@ def image_flip(images: tf.Tensor, seed: tf.Tensor, rate: float) -> tf.Tensor:
     return tf.where(is_flipped, tf.reverse(images, [2]), images)
 
 
-_BUILT_IN = {"word_dropout": word_dropout, "word_shuffle": word_shuffle, "image_flip": image_flip}
+def sound_mask(frames: tf.Tensor, seed: tf.Tensor, rate: float) -> tf.Tensor:
+    """With the chance `rate`, levels a stretch of a clip's time and one of its bands, as in SpecAugment."""
+    is_real = tf.reduce_any(tf.not_equal(frames, 0), 2, keepdims=True)
+    length, bands = tf.reduce_sum(tf.cast(is_real, tf.float32), 1, keepdims=True), float(frames.shape[2])
+    chance, *draws = tf.unstack(tf.random.stateless_uniform([5, tf.shape(frames)[0], 1, 1], seed))
+
+    def stretch(places: tf.Tensor, size: tf.Tensor | float, start: tf.Tensor, width: tf.Tensor) -> tf.Tensor:
+        width = width * _MASKED_SHARE * size
+        return (places >= start * (size - width)) & (places < start * (size - width) + width)
+
+    in_time = stretch(tf.range(float(frames.shape[1]))[:, None], length, *draws[:2])
+    in_band = stretch(tf.range(bands), bands, *draws[2:])
+    level = tf.reduce_sum(frames, [1, 2], keepdims=True) / (bands * tf.maximum(length, 1))
+    return tf.where((in_time | in_band) & is_real & (chance < rate), level, frames)
+
+
+_BUILT_IN = {
+    "word_dropout": word_dropout,
+    "word_shuffle": word_shuffle,
+    "image_flip": image_flip,
+    "sound_mask": sound_mask,
+}
 
 
 def _each_value(function: Callable[[Any], Any], name: FunctionRef, absent: object) -> Change:
@@ -85,25 +108,25 @@ class Augmenter:
         for feature, augment in augments.items():
             if (name := data.manifest.column_of(feature)) is None:
                 raise Error(f"augment.{feature}: a cross stores nothing to change. Augment what it is made from.")
-            column, is_image = data.manifest.columns[name], data.manifest.tensors[feature].role == "image"
-            change = self._change(feature, augment, column, is_image, data)
-            if is_image:
+            column, role = data.manifest.columns[name], data.manifest.tensors[feature].role
+            change = self._change(feature, augment, column, role, data)
+            if role in _ROLES.values():
                 self._decoded[feature] = change
             else:
                 self._stored.append((name, column, change))
 
     @staticmethod
-    def _change(feature: str, augment: Augment, column: Column, is_image: bool, data: DataFolders) -> Change:
+    def _change(feature: str, augment: Augment, column: Column, role: str, data: DataFolders) -> Change:
         if augment.function:
             function = data.code.load(augment.function, "augment")
             if column.is_list:
                 return _each_list(function, augment.function, column.size)
             return _each_value(
-                function, augment.function, None if is_image or column.type == "float64" else column.absent
+                function, augment.function, None if column.type in ("bytes", "float64") else column.absent
             )
         kind = str(augment.kind)
-        if not (is_image if kind == "image_flip" else column.type == "text" and not column.is_list):
-            raise Error(f"augment.{feature}: {kind} is for {'images' if kind == 'image_flip' else 'text'}.")
+        if not (role == _ROLES[kind] if kind in _ROLES else column.type == "text" and not column.is_list):
+            raise Error(f"augment.{feature}: {kind} is for {f'{_ROLES[kind]}s' if kind in _ROLES else 'text'}.")
         rate = _DEFAULT_RATES[kind] if augment.rate is None else augment.rate
         return lambda values, seed: _BUILT_IN[kind](values, seed, rate)
 

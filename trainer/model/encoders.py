@@ -20,7 +20,7 @@ LARGE_ROWS = 200_000  # From here on, the rows regularise a model by themselves,
 SINGLE_IDS = "recordmill_single_ids"
 _SHARED_WIDTH, _MOST_MATCHED = 32, 8
 _FLOAT32 = np.finfo(np.float32)
-_LARGEST_Z = 10
+_LARGEST_Z, _LOG_MEL_SPREAD = 10, 3
 
 
 class ModelInput(NamedTuple):
@@ -160,6 +160,21 @@ def steps(given: ModelInput) -> Vector:
     return _joined([ops.sum(hidden, 1) / ops.maximum(count, 1), ops.max(hidden, 1), ops.log1p(count)])
 
 
+def sound(given: ModelInput) -> Vector:
+    """Convolves log-mel frames over time, whatever the clip's volume, and pools over the real ones."""
+    mask = ops.expand_dims(ops.cast(given.companion, keras.config.dtype_policy().compute_dtype), -1)
+    frames = ops.cast(given.input, mask.dtype)
+    count = ops.maximum(ops.sum(mask, 1, keepdims=True), 1)
+    level = ops.sum(ops.mean(frames, 2, keepdims=True) / count, 1, keepdims=True)
+    hidden, kept = (frames - level) / _LOG_MEL_SPREAD * mask, mask
+    for stride in (1, 2, 2, 1):
+        hidden = layers.Conv1D(96, 5, stride, "same", kernel_initializer="he_normal")(hidden)
+        kept = kept[:, ::stride]
+        hidden = ops.relu(layers.LayerNormalization()(hidden)) * kept
+    mean = ops.sum(hidden / ops.maximum(ops.sum(kept, 1, keepdims=True), 1), 1)
+    return _joined([mean, ops.max(hidden, 1) / 2, level[:, 0] / (4 * _LOG_MEL_SPREAD)])
+
+
 def image(given: ModelInput) -> Vector:
     """A small convolutional network, which halves the picture until little is left."""
     hidden, width = layers.Rescaling(4, -2)(given.input), 16
@@ -192,6 +207,7 @@ _ALONE: dict[str, Callable[[ModelInput], Vector]] = {
     "vector": vector,
     "steps": steps,
     "image": image,
+    "sound": sound,
     "codes": codes,
     "other": other,
 }
