@@ -82,7 +82,11 @@ def check_column(kinds, data):
         together = read_with(kind, cells)
         for cell, value in zip(cells, together, strict=True):
             (alone,) = read_with(kind, [cell])
-            assert repr(alone) == repr(value) or (isinstance(alone, str) and isinstance(value, str)), (name, cell, cells)
+            assert repr(alone) == repr(value) or (isinstance(alone, str) and isinstance(value, str)), (
+                name,
+                cell,
+                cells,
+            )
         count += sum(not isinstance(value, str) for value in together)
     return count
 

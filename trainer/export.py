@@ -62,11 +62,14 @@ def export(
     data, folder = DataFolders(out), files.resolve(model_dir)
     check_folders(data, folder)
     training = training_options(data.manifest.spec, {"thresholds": thresholds})
-    chosen = chosen_labels(data.manifest, labels)
+    chosen, all_labels = chosen_labels(data.manifest, labels), set(data.manifest.targets)
     data.manifest = _with_labels(data.manifest, [chosen] if isinstance(chosen, str) else chosen)
     stated = {name: value for name, value in training.thresholds.items() if name in data.manifest.targets}
     training = training.model_copy(update={"thresholds": stated})
-    network = UsersModel(model, chosen_features(data.manifest, features), data.manifest.targets, from_logits)
+    targets = data.manifest.targets
+    network = UsersModel(
+        model, chosen_features(data.manifest, features), targets, from_logits, all_labels - targets.keys()
+    )
     with naming_damaged_shards(data), stage(folder, ModelCard, overwrite, ENTRIES) as staging:
         evaluator = Evaluator(network, data)
         check_takes_every_id(network.own_outputs, network.input, data.manifest)

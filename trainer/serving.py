@@ -8,6 +8,7 @@ import keras
 import tensorflow as tf
 
 from recordmill_core import files
+from recordmill_core.errors import Error
 from recordmill_core.folder import graph
 from recordmill_core.folder.contents import FORMAT_VERSION
 from recordmill_core.folder.manifest import SAVED_MODEL, SIGNATURE, Column, Manifest
@@ -65,13 +66,16 @@ def write_saved_model(
 
     module = tf.Module()
     module.graph, module.weights = loaded, [variable.value for variable in weights_of.variables]
-    module.tables = [layer.lookup_table for layer in weights_of._flatten_layers() if hasattr(layer, "lookup_table")]
+    parts = tf.train.TrackableView(weights_of).descendants()
+    module.tables = [part for part in parts if isinstance(part, tf.saved_model.experimental.TrackableResource)]
     signatures = {
         "serving_default": tf.function(serve, autograph=False).get_concrete_function(*specs.values()),
         "serve_examples": tf.function(serve_examples, autograph=False).get_concrete_function(
             tf.TensorSpec([None], tf.string, "examples")
         ),
     }
+    module.other_variables = list(signatures["serve_examples"].variables)
+    _refuse_python(signatures["serve_examples"].graph.as_graph_def())
     tf.saved_model.save(
         module,
         files.join(folder, SAVED_MODEL),
@@ -89,6 +93,12 @@ def write_saved_model(
         },
     }
     files.write(files.join(folder, SIGNATURE), json.dumps(described, indent=1, ensure_ascii=False))
+
+
+def _refuse_python(definition: Any) -> None:
+    nodes = [*definition.node, *(node for function in definition.library.function for node in function.node_def)]
+    if any("PyFunc" in node.op for node in nodes):
+        raise Error("the model calls Python, as `tf.numpy_function` does, so it would not run outside this process.")
 
 
 def _described(tensor: tf.Tensor | tf.TensorSpec) -> dict[str, object]:

@@ -46,6 +46,8 @@ def _with_new_tokens(
 ) -> Extended:
     counted, tensor = statistics.vocabulary, fitted.tensors[MAIN]
     first_new = tensor.ids or FIRST_ID
+    if fitted.constants.get("has_hashed"):  # A token that seems new may have an id already, which must not move.
+        return Extended(fitted, old_tokens)
     is_new = ~arrays.mask(pc.is_in(counted.tokens, old_tokens))
     held = len(old_tokens) - fitted.constants.get("placeholders", 0)
     room = max(0, rule.limits.max_size - held) if rule.limits else len(is_new)
@@ -53,6 +55,8 @@ def _with_new_tokens(
     notes = [_joined("tokens", new_tokens)] if len(new_tokens) else []
     if is_new.sum() > room:
         notes.append(f"max_size leaves no room for {is_new.sum() - room:,} or more new tokens. It may be raised.")
+    has_buckets = first_new > FIRST_ID + held
+    fitted.constants["has_hashed"] = bool(has_buckets and (is_new.sum() > room or counted.distinct > len(is_new)))
     fitted.notes.extend(notes if rule.shares is None else [])
     if not len(new_tokens):
         return Extended(fitted, old_tokens)

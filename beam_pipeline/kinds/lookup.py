@@ -52,10 +52,14 @@ class Lookup(Options):
                 raise ValueError(f"the key {key!r} is spelled in two ways, with two different values.")
         return self.model_copy(update={"values": values})
 
+    def changed_keys(self, newer: Self) -> list[str]:
+        """Returns the keys that another lookup gives another value."""
+        return [key for key, value in newer.values.items() if self.values.get(key, value) != value]
+
     def extended_by(self, newer: Self) -> tuple[Self, str]:
         """Returns a lookup with these keys and then the newer ones, and the newer values; and says what changed."""
         joined = sum(key not in self.values for key in newer.values)
-        changed = sum(self.values.get(key, value) != value for key, value in newer.values.items())
+        changed = len(self.changed_keys(newer))
         note = f"{joined:,} new rows joined its lookup, and {changed:,} have a new value." if joined or changed else ""
         return newer.model_copy(update={"values": self.values | newer.values}), note
 

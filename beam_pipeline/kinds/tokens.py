@@ -74,7 +74,9 @@ class WithVocabulary(Kind):
             first_rare_id=FIRST_ID + int((vocabulary.counts > RARE_COUNT).sum()) if self.is_counted else None,
             shares=self.shares,
         )
-        return Fitted(tensors={MAIN: tensor}, constants={"size": size}, notes=notes)
+        return Fitted(
+            tensors={MAIN: tensor}, constants={"size": size, "has_hashed": bool(self.hash_buckets and cut)}, notes=notes
+        )
 
     def hash_unknown(self, ids: tf.Tensor, tokens: tf.Tensor, fitted: Fitted) -> tf.Tensor:
         """Gives the tokens that the vocabulary lacks a hashed id, if there are `hash_buckets`."""

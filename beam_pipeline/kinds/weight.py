@@ -1,12 +1,12 @@
 """The spec's `weight`: how much each row counts in the loss and in the metrics."""
 
 from collections.abc import Mapping
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Literal
 
 import pyarrow as pa
 from pydantic import BeforeValidator, PlainSerializer
 
-from beam_pipeline.kinds.base import Fitted, Hints
+from beam_pipeline.kinds.base import Fitted
 from beam_pipeline.kinds.measures import FieldStatistics
 from beam_pipeline.kinds.numeric import Numeric
 from beam_pipeline.parsing.faults import Faults
@@ -18,16 +18,12 @@ class Weight(Numeric):
     """A number that is not negative. It is stored, but goes round the graph, and a prediction does not need it."""
 
     column: Text
-    dtype: None = None
+    dtype: Literal["float32"] = "float32"
     lookup: None = None
 
     @property
     def reading_options(self) -> tuple[object, ...]:
         return ("weight",)
-
-    def infer_options(self, sample: pa.Array, hints: Hints) -> Self:
-        kind = super().infer_options(sample, hints)
-        return kind.model_copy(update={"dtype": None, "inferred": [key for key in kind.inferred if key != "dtype"]})
 
     def read(self, raw: pa.Array, faults: Faults) -> pa.Array:
         values = super().read(raw, faults)

@@ -10,7 +10,7 @@ from beam_pipeline.analysis.analyze import Analyze
 from beam_pipeline.analysis.statistics import Statistics
 from beam_pipeline.analysis.vocabularies import Vocabularies
 from beam_pipeline.prepare.assemble import assemble
-from beam_pipeline.prepare.census import take_census
+from beam_pipeline.prepare.census import cut_classes, take_census
 from beam_pipeline.prepare.checks import RowChecks
 from beam_pipeline.prepare.inventory import take_inventory
 from beam_pipeline.prepare.materialize import materialize
@@ -21,7 +21,7 @@ from beam_pipeline.rows.inference import naming_spec_key
 from beam_pipeline.runner.adding import add_up
 from beam_pipeline.sources.tasks import Task
 from beam_pipeline.spec.spec import Spec
-from beam_pipeline.spec.strata import Cuts, cuts_of
+from beam_pipeline.spec.strata import Cuts
 from recordmill_core import files
 from recordmill_core.folder.manifest import Manifest
 from recordmill_core.folder.staging import Staging
@@ -73,7 +73,7 @@ class WriteDataFolder(beam.PTransform):
         cuts = None
         if self._plan.takes_census:
             censuses = tasks | "TakeCensus" >> beam.FlatMap(take_census, layout, staging) | beam.combiners.ToList()
-            cuts = AsSingleton(censuses | "CutClasses" >> beam.Map(cuts_of, layout.spec.splitter))
+            cuts = AsSingleton(censuses | "CutClasses" >> beam.Map(cut_classes, layout.spec, staging))
         written = tasks | "ReadTypeAndWrite" >> beam.FlatMap(_write, writing, cuts).with_outputs(
             "counts", main="tallies"
         )

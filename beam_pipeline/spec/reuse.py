@@ -49,6 +49,10 @@ def extending_graph(spec: Spec, old: Manifest, folder: str) -> tuple[Spec, list[
         if bool(kind.lookup) > bool(before.lookup):
             raise Error(f"{spec.place(name)}: it has no `lookup` in {folder}, whose graph is to be extended.")
         if before.lookup and kind.lookup:
+            if name in spec.labels and (keys := before.lookup.changed_keys(kind.lookup)):
+                raise Error(f"{spec.place(name)}: its lookup would change the labels of old rows, for {listed(keys)}.")
+            if kind.lookup.default != before.lookup.default:
+                raise Error(f"{spec.place(name)}: its lookup's `default` is not as it was in {folder}.")
             changes["lookup"], note = before.lookup.extended_by(kind.lookup)
             notes += [f"{name}: {note}"] if note else []
         fields[name] = before.model_copy(update=changes)

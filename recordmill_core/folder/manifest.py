@@ -209,6 +209,8 @@ class Sizing(Entry):
 
     rows: int
     output_width: int
+    structure: str | None = None
+    """For a `train.model`, a digest of its operations."""
 
 
 class ModelCard(Description):

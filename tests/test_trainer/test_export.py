@@ -8,6 +8,7 @@ import keras
 import numpy as np
 import pandas as pd
 import pytest
+import tensorflow as tf
 from helpers import fails
 from sklearn import metrics
 
@@ -49,18 +50,27 @@ class Subclassed(keras.Model):
     def __init__(self, ids):
         super().__init__()
         self.embed, self.drop = keras.layers.Embedding(ids, 4), keras.layers.Dropout(0.5)
+        self.scale, self.swap = tf.Variable(100.0), keras.layers.IntegerLookup(vocabulary=[3, 2])
         self.heads = {name: keras.layers.Dense(width) for name, width in WIDTHS.items()}
 
     def call(self, features, training=False):
-        hidden = keras.ops.concatenate([self.embed(features["colour"]), features["x"][:, None]], 1)
+        hidden = keras.ops.concatenate([self.embed(self.swap(features["colour"])), features["x"][:, None]], 1)
         outputs = {name: head(self.drop(hidden, training=training)) for name, head in self.heads.items()}
-        return outputs | {"price": 1000 + 100 * outputs["price"][:, 0]}
+        return outputs | {"price": 1000 + self.scale * outputs["price"][:, 0]}
 
 
 def sequential(width, activation=None, ids=6):
     return keras.Sequential(
         [keras.Input([], dtype="int64"), keras.layers.Embedding(ids, 4), keras.layers.Dense(width, activation)]
     )
+
+
+def functional(last):
+    return keras.Model(x := keras.Input([]), last(keras.layers.Dense(1)(x[:, None])))
+
+
+def through_numpy(values):
+    return tf.ensure_shape(tf.numpy_function(np.abs, [values], tf.float32), values.shape)
 
 
 def test_an_exported_model_scores_as_it_did_with_tensorflow_alone(data, rows, tmp_path):
@@ -116,6 +126,19 @@ def test_a_sequential_model_of_one_label_that_gives_probabilities(data, rows, tm
         (lambda: sequential(3, ids=4), True, {"labels": "zone"}, "'colour' has 6 ids"),
         (lambda: sequential(3), True, {}, "pass the `labels`"),
         (lambda: sequential(3), True, {"labels": "zone", "features": None}, "Pass the `features`"),
+        (lambda: functional(lambda x: {"price": x}), True, {"labels": "is_big", "features": "x"}, "pass the `labels`"),
+        (
+            lambda: functional(lambda x: keras.ops.sigmoid(x) / 4 + keras.ops.sigmoid(-x) / 2),
+            True,
+            {"labels": "is_big", "features": "x"},
+            "from_logits is True",
+        ),
+        (
+            lambda: functional(keras.layers.Lambda(through_numpy, (1,))),
+            True,
+            {"labels": "price", "features": "x"},
+            "calls Python",
+        ),
         (lambda: len, True, {}, "must be a keras.Model"),
     ],
 )
@@ -152,6 +175,16 @@ def test_weights_decide_what_is_learned(tmp_path):
 def test_thresholds_that_mean_nothing_are_refused(data, tmp_path, thresholds, words):
     with fails(words):
         recordmill.train(data, tmp_path, thresholds=thresholds)
+
+
+def test_a_warm_start_needs_the_same_build(plain, tmp_path):
+    def building(activation):
+        return lambda inputs, outputs: keras.Model(inputs, keras.layers.Dense(1, activation)(inputs["x"][:, None]))
+
+    recordmill.train(plain, tmp_path / "old", model=building("relu"), max_steps=1)
+    assert recordmill.train(plain, tmp_path / "new", model=building("relu"), max_steps=1, warm_start=tmp_path / "old")
+    with fails("is another network"):
+        recordmill.train(plain, tmp_path / "other", model=building("tanh"), warm_start=tmp_path / "old")
 
 
 def test_a_build_function_may_ask_for_sizes_and_is_told_of_too_small_an_embedding(plain, tmp_path):

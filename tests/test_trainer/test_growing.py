@@ -22,6 +22,7 @@ features:
   shop: {kind: category, max_size: 9, hash_buckets: 2}
   size: {kind: category, column: item, lookup: {file: items.csv, key: item, value: size}}
   town: category
+  cut: {kind: category, column: town, min_count: 99, hash_buckets: 50}
 labels: {y: category, tags: set}
 """
 
@@ -61,7 +62,7 @@ def test_a_history_has_the_items_ids_and_keeps_its_last_in_order(line):
     found = tensors(line / "old")
     assert (found["item"][0], found["history"][0].tolist()) == (4, [5, 4, 4])
     model = keras.saving.load_model(line / "model" / "model.keras")
-    assert sorted(layer.input_dim for layer in model.layers if isinstance(layer, keras.layers.Embedding)) == [6, 16]
+    assert sorted(layer.input_dim for layer in model.layers if isinstance(layer, keras.layers.Embedding)) == [6, 68]
 
 
 def test_no_id_or_scale_moves_and_what_is_new_comes_last(line):
@@ -75,6 +76,7 @@ def test_no_id_or_scale_moves_and_what_is_new_comes_last(line):
     new = {name: values[len(OLD) :] for name, values in both.items()}
     np.testing.assert_allclose(new["x"], (NEW.x - OLD.x.mean()) / OLD.x.std(ddof=0), rtol=1e-5)
     assert (new["item"][:5].tolist(), new["shop"][:5].tolist()) == ([2, 7, 6, 6, 1], [2, 8, 7, 7, 9])
+    assert new["cut"][0] == old["cut"][2] and not tokens(line / "new", "cut")
     assert new["size"][:3].tolist() == [2, 4, 0]
     notes = " ".join(recordmill.describe(line / "new").notes)
     for words in (

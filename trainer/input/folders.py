@@ -116,7 +116,10 @@ class DataFolders:
     @property
     def eval_split(self) -> str | None:
         """The split that decides when to stop."""
-        filled = {name.lower(): name for name, rows in sorted(self.splits.items()) if rows}
+        is_weighted = self.manifest.weight_tensor is not None
+        splits = [pair for manifest in self.manifests.values() for pair in manifest.splits.items()]
+        names = sorted(name for name, split in splits if (split.weight if is_weighted else split.rows))
+        filled = {name.lower(): name for name in names}
         return next((filled[name] for name in _EVAL_NAMES if name in filled), None)
 
     @functools.cached_property

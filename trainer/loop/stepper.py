@@ -17,7 +17,7 @@ from trainer.loop.optimizer import Optimizer, is_table
 from trainer.loop.schedule import Schedule
 from trainer.loop.strategies import Cluster
 from trainer.model import network
-from trainer.model.growing import grown_weights
+from trainer.model.growing import grown_weights, structure_of
 from trainer.model.heads import row_losses, without_classes
 
 _HIDE_RARE, _HIDE_ANY = 0.5, 0.01
@@ -46,6 +46,8 @@ class Stepper:
                 self._optimizer = keras.optimizers.LossScaleOptimizer(self._optimizer)
             self._optimizer.build(self._weights)
         self.averaged = network.build(data, training, self.sizing)
+        if training.model and not earlier:
+            self.sizing = self.sizing.model_copy(update={"structure": structure_of(self.averaged)})
         has_one_gpu = len(tf.config.list_logical_devices("GPU")) == 1
         xla = has_one_gpu if training.xla is None else training.xla
         self._gradients = tf.function(self._differentiate, jit_compile=xla and not cluster.is_tpu, autograph=False)

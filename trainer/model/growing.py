@@ -1,5 +1,6 @@
 """Gives a network the weights of an earlier one, whose tables and outputs may be smaller."""
 
+import hashlib
 import itertools
 from collections.abc import Mapping
 
@@ -17,6 +18,8 @@ from trainer.model.encoders import SINGLE_IDS, single_id_names
 
 def grown_weights(earlier: EarlierModel, model: keras.Model, tensors: Mapping[str, Tensor]) -> list[np.ndarray]:
     """Returns values for the model's weights. A new id starts as the unknown one, and a new class as it was built."""
+    if earlier.sizing.structure and earlier.sizing.structure != structure_of(model):
+        raise _unlike(earlier, "its `train.model` had other layers, or joined them in another way")
     saved = _saved_variables(earlier)
     if len(saved) != len(model.variables):
         raise _unlike(earlier, f"it has {len(saved)} variables, not {len(model.variables)}")
@@ -36,6 +39,15 @@ def grown_weights(earlier: EarlierModel, model: keras.Model, tensors: Mapping[st
             raise _unlike(earlier, f"its {weight.path} has the shape {list(old.shape)}, not {list(new.shape)}")
         weights.append(new)
     return weights
+
+
+def structure_of(model: keras.Model) -> str:
+    """Returns a digest of the model's operations and how they are joined, but not of their names or sizes."""
+    specs = {name: tf.TensorSpec(given.shape, given.dtype) for name, given in model.input.items()}
+    operations = tf.function(model, autograph=False).get_concrete_function(specs).graph.get_operations()
+    places = {operation: place for place, operation in enumerate(operations)}
+    links = [(operation.type, [places[given.op] for given in operation.inputs]) for operation in operations]
+    return hashlib.sha256(repr(links).encode()).hexdigest()
 
 
 def _saved_variables(earlier: EarlierModel) -> list[np.ndarray]:
