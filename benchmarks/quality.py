@@ -1,6 +1,6 @@
-"""Trains with the defaults on four public data sets: python quality.py DATA [NAME...].
+"""Trains with the defaults on five public data sets: python quality.py DATA [NAME...].
 
-DATA holds a folder for each, with the publisher's files. The peer on the wines needs scikit-learn.
+DATA holds a folder, or a .tar.gz, for each, with the publisher's files. The peer on the wines needs scikit-learn.
 """
 
 import json
@@ -16,6 +16,7 @@ SHOWN = {
     "adult": ["accuracy", "auc"],
     "banking77": ["accuracy"],
     "goemotions": ["micro_f1", "macro_f1"],
+    "spoken_digits": ["accuracy"],
     "wine_quality": ["r2"],
 }
 
@@ -33,7 +34,9 @@ if __name__ == "__main__":
     for name in sys.argv[2:] or SHOWN:
         folder = fresh("quality")
         folder.mkdir(parents=True)
-        for path in [*Path(sys.argv[1], name).iterdir(), HERE.parent / "examples" / name / "spec.yaml"]:
+        if (archive := Path(sys.argv[1], f"{name}.tar.gz")).exists():
+            shutil.unpack_archive(archive, folder, filter="data")
+        for path in [*Path(sys.argv[1], name).glob("*"), HERE.parent / "examples" / name / "spec.yaml"]:
             shutil.copyfile(path, folder / path.name)
         timed = python("-m", "recordmill", "run", folder / "spec.yaml", "--out", folder)
         (metrics,) = json.loads((folder / "model" / "metrics.json").read_text())["test"].values()

@@ -138,7 +138,7 @@ TOKENS = st.text("ab\0é", min_size=1, max_size=3) | st.text("ab", max_size=2).m
 def test_bucketed_counting_gives_the_commonest_tokens(tasks, most, least, buckets, is_shuffled):
     total, limits = Vocabulary(), {"unused": CountLimits(1, 1), "t": CountLimits(most, least)}
     with tempfile.TemporaryDirectory() as folder:
-        counter, dealt = counting.TokenCounting(limits, buckets, None if is_shuffled else folder), []
+        counter, dealt = counting.TokenCounting(limits, buckets, None if is_shuffled else folder, {}), []
         for index, tokens in enumerate(tasks):
             dealt += counter.dealt({"t": Counts.of(pa.array(tokens))}, str(index))
         for bucket in range(buckets):

@@ -49,7 +49,7 @@ def write_saved_model(
         count = first.nrows() if isinstance(first, tf.RaggedTensor) else tf.shape(first, tf.int64)[0]
         labels = {name: graph.absent(column, count) for name, column in manifest.columns.items() if name not in raw}
         tensors = graph.apply(loaded, raw | labels, manifest)
-        outputs = model({name: tensors[name] for name in model.input}, training=False)
+        outputs = _unless_empty(model, {name: tensors[name] for name in model.input}, count)
         results = {column.source: raw[name] for name, column in columns.items() if column.kept}
         for name, target in manifest.targets.items():
             results[name], scores = predictions(target, outputs[name], thresholds.get(name) or [0.0] * target.width)
@@ -93,6 +93,19 @@ def write_saved_model(
         },
     }
     files.write(files.join(folder, SIGNATURE), json.dumps(described, indent=1, ensure_ascii=False))
+
+
+def _unless_empty(model: Network, features: graph.Tensors, count: tf.Tensor) -> graph.Tensors:
+    """On some CPUs, a convolution of no rows gives the wrong shape. So an empty batch does not reach the model."""
+    run = tf.function(lambda given: dict(model(given, training=False)), autograph=False).get_concrete_function(features)
+    outputs = run.structured_outputs.items()
+    return dict(
+        tf.cond(
+            count > 0,
+            lambda: run(features),
+            lambda: {name: tf.zeros([0, *output.shape[1:]], output.dtype) for name, output in outputs},
+        )
+    )
 
 
 def _refuse_python(definition: Any) -> None:

@@ -189,7 +189,7 @@ def test_a_retried_bundle_writes_each_row_once(tmp_path, monkeypatch):
         attempts.append(list(real(task, writing)))  # As a runner may, this one's output is lost too.
         return real(task, writing)
 
-    monkeypatch.setattr(pipeline, "write_task", lambda task, writing: pipeline.retrying(task, writing))
+    monkeypatch.setattr(pipeline, "write_task", lambda task, writing, cuts: pipeline.retrying(task, writing))
     monkeypatch.setattr(pipeline, "retrying", retrying, raising=False)
     spec = {"features": {"x": "number", "t": {"kind": "category", "min_count": 2}}, "max_rejected": 0.5, **ALL_TRAIN}
     manifest = recordmill.prepare(spec, tmp_path, pd.DataFrame({"x": ["1", "2", "bad", "3"], "t": list("aabc")}))

@@ -24,7 +24,7 @@ def stopped(monkeypatch):
 
     def stopped(function, *arguments, **options):
         with monkeypatch.context() as patch, pytest.raises(InterruptedError):
-            patch.setattr(session, "_score", interrupt)
+            patch.setattr(session, "publish", interrupt)
             function(*arguments, **options)
 
     return stopped

@@ -13,6 +13,7 @@ import tensorflow as tf
 from helpers import ALL_TRAIN, command, fails, manifest_of
 
 import recordmill
+from recordmill_core.folder.manifest import Sizing
 from recordmill_core.folder.tensors import Target
 from recordmill_core.folder.training import Training
 from recordmill_core.metrics.scorers import scorer_for
@@ -87,9 +88,9 @@ def test_one_seed_gives_one_result_and_the_best_weights(plain, tmp_path):
 def test_ids_never_pass_through_a_float(tmp_path):
     frame = pd.DataFrame({"t": [f"t{n}" for n in range(300)], "y": 1.0})
     recordmill.prepare({"features": {"t": "category"}, "labels": {"y": "number"}, **ALL_TRAIN}, tmp_path, frame)
-    outputs = models.build(DataFolders(tmp_path), Training(precision="mixed_bfloat16"), for_training=True)(
-        {"t": np.arange(256, 260)}
-    )["y"]
+    outputs = models.build(
+        DataFolders(tmp_path), Training(precision="mixed_bfloat16"), Sizing(rows=300, output_width=1), for_training=True
+    )({"t": np.arange(256, 260)})["y"]
     assert len({row.tobytes() for row in outputs.numpy()}) == 4
 
 

@@ -165,10 +165,12 @@ def sound(given: ModelInput) -> Vector:
     mask = ops.expand_dims(ops.cast(given.companion, keras.config.dtype_policy().compute_dtype), -1)
     frames = ops.cast(given.input, mask.dtype)
     count = ops.maximum(ops.sum(mask, 1, keepdims=True), 1)
-    level = ops.sum(ops.mean(frames, 2, keepdims=True) / count, 1, keepdims=True)
-    hidden, kept = (frames - level) / _LOG_MEL_SPREAD * mask, mask
+    spectrum = ops.sum(frames / count, 1, keepdims=True)
+    level = ops.mean(spectrum, 2, keepdims=True)
+    # Less the clip's own spectrum, frames say little of the voice or the microphone, and much of what changes.
+    hidden, kept = _joined([frames - level, 2 * (frames - spectrum)]) / _LOG_MEL_SPREAD * mask, mask
     for stride in (1, 2, 2, 1):
-        hidden = layers.Conv1D(96, 5, stride, "same", kernel_initializer="he_normal")(hidden)
+        hidden = layers.Conv1D(96, 5, stride, "same", kernel_initializer="he_normal")(layers.Dropout(0.1)(hidden))
         kept = kept[:, ::stride]
         hidden = ops.relu(layers.LayerNormalization()(hidden)) * kept
     mean = ops.sum(hidden / ops.maximum(ops.sum(kept, 1, keepdims=True), 1), 1)

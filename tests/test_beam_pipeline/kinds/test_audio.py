@@ -76,5 +76,6 @@ def test_from_a_folder_of_clips_to_serving(tmp_path):
         "pitch_score"
     ].numpy()
     assert served[0] == pytest.approx(predicted.pitch_score[0], abs=1e-5) and np.isfinite(served[1])
+    assert serve(content=(none := tf.constant([], tf.string)), file=none)["pitch"].shape == [0]
     with pytest.raises(tf.errors.InvalidArgumentError, match="8000 samples a second"):
         serve(content=tf.constant([tone(310, rate=16_000)]), file=tf.constant(["a"]))
