@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
-from beam_pipeline.sources import header
+from beam_pipeline.sources import header, totals
 from beam_pipeline.sources.base import FAULT, File, Part, block
 from beam_pipeline.sources.lines import Rows
 from beam_pipeline.sources.text_files import QUOTE_ADVICE, Dialect, TextSource
@@ -30,7 +30,7 @@ class Delimited(TextSource):
     def first_rows(self, file: File) -> list[list[str]]:
         return header.first_rows(file, self.options, self.selection)
 
-    def parse(self, rows: Rows, part: Part) -> Iterator[pa.Table]:
+    def parse(self, rows: Rows, part: Part, ends_file: bool = False) -> Iterator[pa.Table]:
         dialect: Dialect = part.plan
         rows = rows if self.options.escape else rows.with_escapes_where_needed()
         blank, skipped = rows.blank(), dialect.skipped(rows)
@@ -55,8 +55,14 @@ class Delimited(TextSource):
             reasons[parsed[index]] = f"the row has {width} cell{'s' * (width != 1)}, not {len(dialect.names)}"
         if len(widths) == len(parsed) > 1 and set(widths.values()) == {len(dialect.names) + 1}:
             reasons |= {row: f"{reasons[row]}; {_ROW_NAMES}" for row in parsed.tolist()}
+        if ends_file and len(parsed) and self._ends_in_totals(rows, parsed, dialect):
+            reasons[parsed[-1]], cells = totals.REASON, cells[: len(cells) - (len(parsed) - 1 not in widths)]
         bad = {int(places[row]): (reason, rows.text(row)) for row, reason in reasons.items()}
         yield _mark_headers(block(cells, part.first_row, len(lines), lines, bad), names)
+
+    def _ends_in_totals(self, rows: Rows, parsed: np.ndarray, dialect: Dialect) -> bool:
+        last_row = header.cells_of(rows.text(parsed[-1]), dialect.syntax)
+        return not self.selection.keeps_empty_rows and totals.is_totals(last_row, map(rows.text, parsed[:-1]))
 
     def _check_quotes_are_meant(self, rows: Rows, part: Part) -> None:
         """Many programs write tabs with no quoting. Two plain quotes then pair up, and swallow the rows between."""

@@ -151,11 +151,12 @@ def _first_rows(data: bytes, syntax: Syntax, offset: int, line: int) -> _Head:
     places = list(zip((rows.offsets + offset).tolist(), (rows.lines + line).tolist(), strict=True))
     texts = [rows.text(row) for row in chosen]
     return _Head(
-        syntax, [_cells(text, syntax) for text in texts], texts, [places[0], *(places[row + 1] for row in chosen)]
+        syntax, [cells_of(text, syntax) for text in texts], texts, [places[0], *(places[row + 1] for row in chosen)]
     )
 
 
-def _cells(text: str, syntax: Syntax) -> _Cells:
+def cells_of(text: str, syntax: Syntax) -> _Cells:
+    """Cuts one row."""
     if syntax.is_aligned or syntax.has_escapes:
         rows = Rows(text.encode(), syntax)
         text = rows.cleaned(np.zeros(len(rows), bool)).tobytes().decode()

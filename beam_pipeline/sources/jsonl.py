@@ -57,7 +57,7 @@ class JsonLines(TextSource):
                     part = dataclasses.replace(part, first_row=part.first_row + len(table))
                     yield table.set_column(table.column_names.index(LINE), LINE, pa.nulls(len(table), pa.int64()))
 
-    def parse(self, rows: Rows, part: Part) -> Iterator[pa.Table]:
+    def parse(self, rows: Rows, part: Part, ends_file: bool = False) -> Iterator[pa.Table]:
         is_filled = ~rows.blank()
         texts = arrays.pack(rows.finished(), rows.offsets)
         texts = texts if is_filled.all() else texts.filter(is_filled)

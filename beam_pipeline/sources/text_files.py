@@ -102,7 +102,7 @@ class TextSource(Source):
     def dialect(self, file: File) -> Dialect: ...
 
     @abc.abstractmethod
-    def parse(self, rows: Rows, part: Part) -> Iterator[pa.Table]:
+    def parse(self, rows: Rows, part: Part, ends_file: bool = False) -> Iterator[pa.Table]:
         """Makes blocks of rows, the first of which is at the part's first row and line."""
 
     def decide(self, part: Part) -> tuple[Part, dict[str, object]]:
@@ -132,7 +132,7 @@ class TextSource(Source):
                 if is_long.any():
                     raise too_long(part.file, part.first_line + int(rows.lines[is_long.argmax()]))
                 first_row = part.first_row
-                for table in self.parse(rows, part):
+                for table in self.parse(rows, part, finished and part.end in (None, part.file.size)):
                     first_row += len(table)
                     yield table
                 part = dataclasses.replace(part, first_row=first_row, first_line=part.first_line + int(rows.lines[-1]))

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from beam_pipeline.sources import header
+from beam_pipeline.sources import header, totals
 from beam_pipeline.sources.base import File, Part, Source, block, naming_file
 from beam_pipeline.sources.columns import fold
 from beam_pipeline.sources.objects import from_objects
@@ -40,11 +40,18 @@ class Workbook(Source):
             sheet, row = self._sheet(book, part.file), 0
         names = self.selection.to_read(sheet.names, f"{part.file}, sheet {sheet.title!r},", part.file.values)
         places = {name: sheet.names.index(name) for name in names}
-        while some := list(itertools.islice(sheet.rows, 1 + self.block_bytes // _CELL_BYTES // len(sheet.names))):
-            numbers, rows = zip(*some, strict=True)
-            columns = {name: from_objects([_value(cells[place]) for cells in rows]) for name, place in places.items()}
-            yield block(pa.table(columns), row, len(rows), np.array(numbers))
-            row += len(rows)
+        size = 1 + self.block_bytes // _CELL_BYTES // len(sheet.names)
+        batches = iter(lambda: list(itertools.islice(sheet.rows, size)), [])
+        for some, following in itertools.pairwise(itertools.chain(batches, [[]])):
+            numbers, bad = np.array([number for number, _ in some]), dict[int, tuple[str | None, str]]()
+            (last_row,), firsts = _texts(some[-1:]), (str(cells[0]) for _, cells in some[:-1])
+            if not following and not self.selection.keeps_empty_rows and totals.is_totals(last_row, firsts):
+                some, bad = some[:-1], {len(some) - 1: (totals.REASON, ",".join(last_row))}
+            columns = {
+                name: from_objects([_value(cells[place]) for _, cells in some]) for name, place in places.items()
+            }
+            yield block(pa.table(columns), row, len(numbers), numbers, bad)
+            row += len(numbers)
 
     def first_rows(self, file: File) -> list[list[str]]:
         with _open(file) as book:

@@ -178,3 +178,20 @@ def test_a_workers_error_reaches_the_launcher(bucket, on_prism):
     with fails("a.csv, line 600002: a quote opens") as raised:
         recordmill.prepare({"features": {"x": "number"}}, f"{bucket}/out", f"{bucket}/a.csv", beam_args=on_prism)
     assert "Traceback" not in str(raised.value) and list(files.walk(bucket)) == ["a.csv"]
+
+
+def test_a_stratified_extension_gives_the_local_results(bucket, on_prism, tmp_path):
+    spec = {
+        "split": {"stratify": "topic", "seed": 3},
+        "features": {"ticket": "category"},
+        "labels": {"topic": "category"},
+    }
+    recordmill.prepare(spec, tmp_path / "old", data=tickets(100))
+    files.copy_tree(str(tmp_path / "old"), f"{bucket}/old")
+    for part in range(3):
+        files.write(f"{bucket}/rows/{part}.csv", tickets(100, seed=1 + part).to_csv(index=False))
+    local, remote = (
+        recordmill.prepare(spec, out, data=f"{bucket}/rows", extend_transform=f"{bucket}/old", beam_args=flags)
+        for out, flags in ((tmp_path / "new", []), (f"{bucket}/new", on_prism))
+    )
+    assert (remote.splits, remote.graph) == (local.splits, local.graph) and len(remote.ancestors) == 1

@@ -5,6 +5,7 @@ import datetime
 import json
 
 import openpyxl
+import pandas as pd
 import pyarrow as pa
 import pyarrow.feather
 import pytest
@@ -161,3 +162,15 @@ def test_the_files_that_describe_a_data_set_are_not_its_rows():
 def test_a_lone_column_of_sets_is_not_cut_at_their_bars():
     write(".", {"in.csv": "tags\na|b\nc|d\ne|f\n"})
     assert read_cells("in.csv", {"tags": "set"}) == ({"tags": [["a", "b"], ["c", "d"], ["e", "f"]]}, [])
+
+
+@pytest.mark.parametrize("name", ["in.csv", "in.xlsx"])
+def test_a_last_row_of_totals_is_rejected_unless_total_is_a_value(name):
+    def read(names):
+        rows = pd.DataFrame({"y": names, "x": [1.5, 2, 3.5]})
+        (rows.to_csv if name == "in.csv" else rows.to_excel)(name, index=False)
+        columns, rejects = read_cells(name, FEATURES)
+        return columns["x"], [(reject["line"], "totals" in reject["reason"]) for reject in rejects]
+
+    assert read(["a", "b", "Total"]) == ([1.5, 2], [(4, True)])
+    assert read(["Total", "b", "Total"]) == ([1.5, 2, 3.5], [])
