@@ -52,9 +52,8 @@ class Delimited(TextSource):
         cells, widths = _cells(rows.cleaned(dropped), dialect, names)
         parsed, places = np.flatnonzero(~dropped), np.cumsum(~skipped) - 1
         for index, width in widths.items():
-            reasons[parsed[index]] = f"the row has {width} cell{'s' * (width != 1)}, not {len(dialect.names)}"
-        if len(widths) == len(parsed) > 1 and set(widths.values()) == {len(dialect.names) + 1}:
-            reasons |= {row: f"{reasons[row]}; {_ROW_NAMES}" for row in parsed.tolist()}
+            advice = f"; {_ROW_NAMES}" if dialect.is_header_short else ""
+            reasons[parsed[index]] = f"the row has {width} cell{'s' * (width != 1)}, not {len(dialect.names)}{advice}"
         if ends_file and len(parsed) and self._ends_in_totals(rows, parsed, dialect):
             reasons[parsed[-1]], cells = totals.REASON, cells[: len(cells) - (len(parsed) - 1 not in widths)]
         bad = {int(places[row]): (reason, rows.text(row)) for row, reason in reasons.items()}

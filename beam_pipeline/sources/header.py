@@ -39,9 +39,10 @@ class _Head(NamedTuple):
 def decide_dialect(file: File, options: SourceOptions, selection: ColumnSelection) -> Dialect:
     """Works out a CSV file's delimiter, names and first row from its head."""
     head, names, count = _best_reading(file, options, selection)
-    if count and _has_row_names(head, names, count):
-        names = ("", *names)
-    return Dialect(head.syntax, names, *head.starts[count])
+    is_short = bool(count) and set(map(len, head.rows[count:])) == {len(names) + 1}
+    if is_short and _has_row_names(head, count):
+        names, is_short = ("", *names), False
+    return Dialect(head.syntax, names, *head.starts[count], is_header_short=is_short and len(head.rows) > count + 1)
 
 
 def first_rows(file: File, options: SourceOptions, selection: ColumnSelection) -> list[_Cells]:
@@ -112,14 +113,14 @@ def _with_escapes(data: bytes, syntax: Syntax, options: SourceOptions) -> Syntax
     return min(syntax, escaped, key=broken_lines)
 
 
-def _has_row_names(head: _Head, names: Sequence[str], count: int) -> bool:
+def _has_row_names(head: _Head, count: int) -> bool:
     """R's write.table starts each row with a name or number that the header has no cell for.
 
     An unquoted comma also gives a row a cell too many, so with commas the evidence must be stronger.
     """
     rows, texts = head.rows[count:], head.texts[count:]
     firsts = [cells[0] for cells in rows]
-    if not rows or any(len(cells) != len(names) + 1 for cells in rows) or len(set(firsts)) < len(firsts):
+    if len(set(firsts)) < len(firsts):
         return False
     are_quoted = all(text.startswith('"') for text in [head.texts[count - 1], *texts])
     are_numbers = all(map(str.isdigit, firsts))

@@ -46,6 +46,8 @@ class Dialect:
     offset: int = 0
     line: int = 1
     keeps_empty_rows: bool = False
+    is_header_short: bool = False
+    """Whether all the first rows have one cell more than there are names."""
     layout: Literal["lines", "array", "indented"] = "lines"
     """JSON may be laid out in the last two ways, and cannot then be cut."""
 
