@@ -112,9 +112,8 @@ class Guesser:
         column = kind.reader.read(self._sample)
         faulty = np.logical_or.reduce([fault.rows for fault in column.faults]).mean() if column.faults else 0
         # A cell that a boolean cannot read is more likely a third value than a slip.
-        is_read = faulty <= (0 if given["kind"] == "boolean" else 0.002) and column.values.null_count < len(
-            self._sample
-        )
+        tolerated = 0 if given["kind"] == "boolean" else 0.002
+        is_read = faulty <= tolerated and column.values.null_count < len(self._sample)
         return Guess(given, why, values=column.values) if is_read else None
 
     def _guesses(self) -> Iterator[Guess]:
@@ -150,10 +149,8 @@ class Guesser:
         return {"missing": [*known, *words.to_pylist()]} if is_few else self._markers()
 
     def _media(self) -> Guess | None:
-        few, are_paths = (
-            self._sample.drop_null()[:20],
-            self._share(f"(?i){whole_files.NAMES}") > 0.9 and not self._share("://"),
-        )
+        few = self._sample.drop_null()[:20]
+        are_paths = self._share(f"(?i){whole_files.NAMES}") > 0.9 and not self._share("://")
         if not (are_paths or holds_file_bytes(few.type) or arrays.is_bytes(few.type)):
             return None
         image = Image().infer_options(few, self._hints)

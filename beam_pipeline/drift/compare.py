@@ -2,7 +2,6 @@
 
 import collections
 import functools
-import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Self
@@ -130,4 +129,4 @@ def _missing(old: FeatureBaseline, baseline: Baseline, after: Share, judge: Judg
     before = Share(old.missing, baseline.rows)
     if change := judge.change(after, before, is_total=after.value in (0, 1)):
         bars = [("(missing)", before.value, after.value), ("(present)", 1 - before.value, 1 - after.value)]
-        yield Change(math.fabs(change), f"is missing in {after} of the rows, against {before} in training", bars)
+        yield Change(abs(change), f"is missing in {after} of the rows, against {before} in training", bars)

@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from beam_pipeline.evaluate import importance
 from beam_pipeline.evaluate.inquiry import Conclusion, OnBlock, notes_on
-from beam_pipeline.evaluate.outcomes import has_label, outcomes_of
+from beam_pipeline.evaluate.outcomes import outcomes_of
 from beam_pipeline.evaluate.scores import LabelScores, Scores
 from beam_pipeline.evaluate.slices import MOST_RANGES, Slices
 from beam_pipeline.kinds import Datetime
@@ -63,8 +63,8 @@ class Evaluation:
         return scores
 
     def _score(self, rows: TypedRows, scores: Scores) -> None:
-        is_weighed = has_label(rows.weights) if rows.weights else True
-        is_labelled = {label: has_label(rows.columns[label]) & is_weighed for label in scores.labels}
+        is_weighed = rows.weights.has_value if rows.weights else True
+        is_labelled = {label: rows.columns[label].has_value & is_weighed for label in scores.labels}
         weights = arrays.numpy(rows.weights.values) if rows.weights else None
         if not len(scored := np.flatnonzero(rows.good & np.any(list(is_labelled.values()), 0))):
             return

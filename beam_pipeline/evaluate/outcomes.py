@@ -6,19 +6,12 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from beam_pipeline.kinds.readers import TypedColumn
 from beam_pipeline.predict.model import Model
 from recordmill_core import arrays
 from recordmill_core.folder.tensors import Target
 from recordmill_core.metrics.outcomes import UNSEEN, Outcomes
 
 _LEAST_PROBABILITY = 2.0**-24  # In float32, a probability this near to 1 is 1.
-
-
-def has_label(column: TypedColumn) -> np.ndarray:
-    """Marks the rows whose label is there, can be read, and is in any vocabulary that the spec gives."""
-    faulty = [fault.rows for fault in column.faults if not fault.is_read]
-    return np.asarray(~np.logical_or.reduce([arrays.nulls(column.values), *faulty]))
 
 
 def outcomes_of(

@@ -29,6 +29,12 @@ class TypedColumn(NamedTuple):
     """What the records hold: the same as `values`, but for a lookup, whose keys are stored."""
     faults: Faults
 
+    @property
+    def has_value(self) -> np.ndarray:
+        """Marks the rows whose cell is there, can be read, and is in any vocabulary that the spec gives a label."""
+        faulty = [fault.rows for fault in self.faults if not fault.is_read]
+        return np.asarray(~np.logical_or.reduce([arrays.nulls(self.values), *faulty]))
+
 
 class ColumnReader(Generic[AnyKind]):
     """Reads a column whose cells are the kind's values. Wherever it is a parameter, `folders` has each row's file's."""

@@ -154,9 +154,8 @@ class TypedRows:
     @property
     def has_faulty_label(self) -> np.ndarray:
         """Marks the rows in which a label is missing, cannot be read, or is not among its classes."""
-        labels = [column for request, column in self._typed.items() if request.purpose == "label"]
-        faulty = [fault.rows for column in labels for fault in column.faults]
-        return np.asarray(np.logical_or.reduce([np.zeros(len(self.good), bool), *faulty]))
+        lacking = [~column.has_value for request, column in self._typed.items() if request.purpose == "label"]
+        return np.asarray(np.logical_or.reduce([np.zeros(len(self.good), bool), *lacking]))
 
     @property
     def columns(self) -> dict[str, TypedColumn]:

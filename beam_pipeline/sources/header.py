@@ -123,11 +123,9 @@ def _has_row_names(head: _Head, count: int) -> bool:
     if len(set(firsts)) < len(firsts):
         return False
     are_quoted = all(text.startswith('"') for text in [head.texts[count - 1], *texts])
-    are_numbers = all(map(str.isdigit, firsts))
-    has_last_cells = any(cells[-1].strip() for cells in rows)
-    return has_last_cells and (all if head.syntax.delimiter == "," else any)(
-        [are_quoted, are_numbers and len(rows) > 1]
-    )
+    are_numbers = len(rows) > 1 and all(map(str.isdigit, firsts))
+    is_evident = are_quoted and are_numbers if head.syntax.delimiter == "," else are_quoted or are_numbers
+    return is_evident and any(cells[-1].strip() for cells in rows)
 
 
 def _head(file: File, options: SourceOptions) -> bytes:
