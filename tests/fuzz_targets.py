@@ -31,7 +31,7 @@ def blocks_of(name, data, block_bytes, in_parts):
         try:
             file = list_files(options).files[0]
             source, parts = reader.source(file), [Part(file)]
-            if in_parts:
+            if in_parts and file.size:
                 parts = source.parts([source.survey(stretch) for stretch in source.ranges(file) or parts]) or parts
             return list(reader.blocks(parts, ReadLog()))
         except Error:
