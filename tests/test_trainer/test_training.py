@@ -116,6 +116,7 @@ def test_a_model_of_ones_own(plain, tmp_path):
     assert keras.saving.load_model(tmp_path / "model.keras").count_params() == 6
 
 
+@pytest.mark.slow
 def test_a_killed_run_resumes_but_not_on_other_data(plain, prepared, tmp_path):
     checkpoint = Checkpoint(str(tmp_path / "checkpoints"))
     with subprocess.Popen(command("train", plain, "--out", tmp_path)) as process:

@@ -172,6 +172,7 @@ def test_scores_are_the_same_from_every_source_and_among_any_neighbours(trained,
             np.testing.assert_allclose(answers(outputs), expected[list(chosen)], atol=1e-5)
 
 
+@pytest.mark.slow
 def test_tensors_are_the_same_from_every_source(trained, tmp_path):
     expected = tensors(trained / "data")
     for source in sources(generated(0, 300, trained)[100:150], 0, tmp_path):
