@@ -1,13 +1,24 @@
 import os
+import random
 
 # Before anything imports Google's clients, which would otherwise ask the metadata server who they are.
 os.environ["NO_GCE_CHECK"] = "true"
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
 
+import hypothesis
 import pytest
 from helpers import EVERY_KIND, every_kind_frame
 
 import recordmill
+
+hypothesis.settings.register_profile("repeatable", derandomize=True, deadline=None, database=None)
+hypothesis.settings.load_profile("repeatable")
+
+
+@pytest.fixture(autouse=True)
+def same_draws():
+    """Keras takes the seeds of new weights from Python's generator."""
+    random.seed(0)
 
 
 @pytest.fixture(scope="session")

@@ -32,7 +32,7 @@ from recordmill_core.folder.staging import stage
 from recordmill_core.hashing import hash_strings
 from recordmill_core.storage import Storage
 
-seeded = settings(derandomize=True, deadline=None, max_examples=150, database=None)
+thorough = settings(max_examples=150)
 BLOBS = st.binary(max_size=5) | st.sampled_from([120, 127, 128, 16_380, 16_384]).map(lambda size: b"x" * size)
 FLOATS = st.floats(width=32, allow_nan=False)
 # A storage, its Arrow type, its values, and how protobuf should show one.
@@ -48,7 +48,7 @@ STORAGES = [
 ]
 
 
-@seeded
+@thorough
 @given(st.data())
 def test_encoder_agrees_with_protobuf_and_tensorflow(data):
     count, skipped = data.draw(st.integers(1, 6)), data.draw(st.integers(0, 2))
@@ -75,7 +75,7 @@ def test_encoder_agrees_with_protobuf_and_tensorflow(data):
     assert found == [expected[row] for row in order]
 
 
-@seeded
+@thorough
 @given(
     st.lists(
         st.tuples(st.text('a,"\n\r é', max_size=6), st.sampled_from(["x", '5" pipe', 'a""', '"q,\n"'])),
@@ -102,7 +102,7 @@ def test_any_block_size_reads_what_the_csv_module_does(rows, ending, block_bytes
             assert list(zip(*(table[name].to_pylist() for name in ("a", "b", ROW, LINE)), strict=True)) == expected[1:]
 
 
-@settings(seeded, max_examples=60)
+@settings(max_examples=60)
 @given(st.lists(st.sampled_from(["1,a", "-1,a", "oops,a", "2,", "-2,", "3,a,extra", ",b", ""]), max_size=30))
 def test_every_row_is_accounted_for(lines):
     with tempfile.TemporaryDirectory() as folder:
@@ -127,7 +127,7 @@ def test_every_row_is_accounted_for(lines):
 TOKENS = st.text("ab\0é", min_size=1, max_size=3) | st.text("ab", max_size=2).map("12345678".__add__)
 
 
-@seeded
+@thorough
 @given(
     st.lists(st.lists(TOKENS, min_size=1), min_size=1, max_size=3),
     st.integers(1, 6),
@@ -159,7 +159,7 @@ def test_bucketed_counting_gives_the_commonest_tokens(tasks, most, least, bucket
     assert total.distinct == len(counts)
 
 
-@seeded
+@thorough
 @given(st.lists(st.lists(st.floats(-1e3, 1e3)), min_size=1).filter(any))
 def test_moments_add_up(blocks):
     total, values = sum((Moments.of(np.array(block) + 1e9) for block in blocks), Moments()), np.concatenate(blocks)

@@ -60,9 +60,9 @@ class Subclassed(keras.Model):
 
 
 def sequential(width, activation=None, ids=6):
-    return keras.Sequential(
-        [keras.Input([], dtype="int64"), keras.layers.Embedding(ids, 4), keras.layers.Dense(width, activation)]
-    )
+    """Its logits start below zero, so that they never pass for probabilities."""
+    last = keras.layers.Dense(width, activation, bias_initializer=keras.initializers.Constant(-1))
+    return keras.Sequential([keras.Input([], dtype="int64"), keras.layers.Embedding(ids, 4), last])
 
 
 def functional(last):

@@ -64,7 +64,7 @@ PIECES = st.sampled_from(
 )
 
 
-@settings(derandomize=True, deadline=None, max_examples=300, database=None)
+@settings(max_examples=300)
 @given(st.lists(st.lists(PIECES, max_size=6).map("".join), max_size=8))
 def test_arrow_and_the_graph_agree_with_plain_python(texts):
     def plainly(text):

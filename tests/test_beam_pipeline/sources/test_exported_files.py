@@ -11,7 +11,7 @@ import pyarrow.feather
 import pytest
 from exported import CSV, FILES, FRAME, zipped
 from helpers import fails, read_cells, write
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 from beam_pipeline.sources.base import ROW_HASH, File, Part
@@ -91,7 +91,6 @@ JSON_VALUES = st.recursive(
 
 
 @given(st.lists(JSON_VALUES, max_size=5), st.integers(1, 40), st.sampled_from([None, 1]))
-@settings(deadline=None)
 def test_an_array_gives_its_items_however_it_is_chunked(items, chunk_bytes, indent):
     stream = pa.BufferReader(json.dumps(items, indent=indent).encode()[1:])
     lines = b"".join(as_lines(stream, True, chunk_bytes, File("in.json", 0, "jsonl"))).splitlines()
