@@ -1,5 +1,6 @@
 import os
 import random
+import signal
 
 # Before anything imports Google's clients, which would otherwise ask the metadata server who they are.
 os.environ["NO_GCE_CHECK"] = "true"
@@ -11,6 +12,8 @@ from helpers import EVERY_KIND, every_kind_frame
 
 import recordmill
 
+# A shell's background job starts with Ctrl-C ignored, and would pass that on to the commands under test.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 hypothesis.settings.register_profile("repeatable", derandomize=True, deadline=None, database=None)
 hypothesis.settings.load_profile("repeatable")
 

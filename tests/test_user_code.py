@@ -95,6 +95,7 @@ def reorder(text):
     return " ".join(random.sample(text.split(), len(text.split())))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("change", [reorder, "word_shuffle"])
 def test_augmentation_is_fresh_repeatable_and_for_training_only(prepared, change):
     def epochs(split):

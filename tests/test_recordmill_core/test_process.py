@@ -4,6 +4,7 @@ import os
 import subprocess
 import sys
 
+import pytest
 from helpers import write
 
 THREADS = """
@@ -42,12 +43,14 @@ def run(script, folder):
     return subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, cwd=folder, env=environment)
 
 
+@pytest.mark.slow
 def test_prepare_runs_from_threads_and_keeps_stderr_keras_and_logging(tmp_path):
     write(tmp_path, {"a.csv": '"x"\na\nb\n'})
     result = run(THREADS, tmp_path)
     assert (result.stdout, result.stderr) == ("[2, 2, 2] True\n", "True\n")
 
 
+@pytest.mark.slow
 def test_train_reseeds_nothing_and_does_not_flood_the_log(tmp_path):
     result = run(TRAINING, tmp_path)
     assert (result.stdout, "RefCount" in result.stderr) == ("True\n", False)

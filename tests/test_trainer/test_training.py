@@ -68,6 +68,7 @@ def test_the_unknown_id_is_learned_without_an_eval_split(tmp_path):
     assert recordmill.predict(tmp_path / "model", pd.DataFrame({"t": ["new"]})).y_score[0] > 0.9
 
 
+@pytest.mark.slow
 def test_one_seed_gives_one_result_and_the_best_weights(plain, tmp_path):
     options = {"patience": 1, "learning_rate": 0.02, "overwrite": True}
     first, again, other = (recordmill.train(plain, tmp_path, seed=seed, **options) for seed in (1, 1, 2))

@@ -48,6 +48,7 @@ def test_masking_levels_part_of_a_clip_and_leaves_its_padding():
     assert not masked[:, 20:].any() and 0.1 < (masked != frames)[:, :20].mean() < 0.3
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::UserWarning")
 def test_from_a_folder_of_clips_to_serving(tmp_path):
     pitches = {"low": 300, "high": 2000}

@@ -157,6 +157,7 @@ def answers(outputs):
     return np.stack([outputs["y_score"], outputs["price"]], 1)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(5))
 def test_scores_are_the_same_from_every_source_and_among_any_neighbours(trained, tmp_path, seed):
     rows, rng = generated(seed, 40, tmp_path), np.random.default_rng(seed)

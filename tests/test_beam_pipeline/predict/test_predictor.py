@@ -76,6 +76,7 @@ def test_top_gives_the_served_scores_best_first(written, tmp_path):
     assert (found.kind, found.kind_score) == (found.kind_top[0], found.kind_top_scores[0])
 
 
+@pytest.mark.slow
 def test_top_serves_sets_and_is_refused_where_it_cannot_be_given(model, table):
     found = recordmill.predict(model, table[:3], top=1)
     assert found.marks_top_scores.map(list).tolist() == [[max(scores)] for scores in found.marks_score]

@@ -57,6 +57,7 @@ def test_features_and_labels_work_like_indexing(prepared):
         recordmill.load(prepared, "valid")
 
 
+@pytest.mark.slow
 def test_materialized_and_compressed_records_give_the_same_tensors(prepared, table, tmp_path):
     recordmill.prepare(EVERY_KIND, tmp_path, table, materialize=True, compression="gzip")
     expected = tensors(prepared)
