@@ -8,6 +8,7 @@ import os
 import random
 import sys
 import threading
+import types
 from collections.abc import Iterator
 
 _LEGACY_KERAS, _LOG_LEVEL = "TF_USE_LEGACY_KERAS", "TF_CPP_MIN_LOG_LEVEL"
@@ -74,12 +75,15 @@ def _hushed() -> Iterator[None]:
         os.close(saved)
 
 
+def import_quietly(module: str) -> types.ModuleType:
+    """Imports TensorFlow, or a package that is built on it, without its chatter."""
+    with PROCESS_LOCK, contextlib.nullcontext() if module in sys.modules else _hushed():
+        return importlib.import_module(module)
+
+
 def import_tensorflow() -> None:
-    """Imports TensorFlow without its chatter."""
-    with PROCESS_LOCK:
-        if "tensorflow" not in sys.modules:
-            with _hushed():
-                importlib.import_module("tensorflow")
+    """Does that for TensorFlow itself."""
+    import_quietly("tensorflow")
 
 
 def import_transform() -> None:

@@ -9,7 +9,6 @@ import tensorflow as tf
 from exported import FILES, IMAGES, SETS, VECTORS
 from helpers import inferred, read_with, values_of
 
-from beam_pipeline.kinds import pixels
 from beam_pipeline.parsing import spelling
 from beam_pipeline.rows.inference import join_samples
 from beam_pipeline.sources.base import FAULT, LINE, ROW, Part
@@ -17,6 +16,7 @@ from beam_pipeline.sources.columns import ColumnSelection
 from beam_pipeline.sources.listing import list_files
 from beam_pipeline.sources.options import SourceOptions
 from beam_pipeline.sources.reader import Reader, ReadLog
+from recordmill_core import pixels
 from recordmill_core.errors import Error
 
 CONTAINERS = [name for name, content in FILES.items() if isinstance(content, bytes)] + ["in.tfrecord"]

@@ -52,6 +52,11 @@ class GraphBuilder:
             return self._outputs[name]
         return spell(self._inputs[plain_column(self._columns, name)])
 
+    def encoded(self, name: str) -> tf.Tensor:
+        return next(
+            tf.identity(self._inputs[stored]) for stored, column in self._columns.items() if column.encodes == name
+        )
+
     def _looked_up(self, name: str, kind: Kind, lookup: Lookup, keys: tf.Tensor) -> tf.Tensor:
         """The graph holds each value as a record would, so a lookup serves every kind."""
         values, storage = kind.read(lookup.table, Faults()), kind.storage

@@ -28,7 +28,11 @@ def run(spec: Spec, code: Code, columns: Mapping[str, Column], inputs: Tensors) 
     """Returns the function's outputs, less the inputs that it merely passed on."""
     if not (function := spec.transform):
         return {}
-    inputs = {name: _as_stored(values, columns[name], spec) for name, values in inputs.items()}
+    inputs = {
+        name: _as_stored(values, columns[name], spec)
+        for name, values in inputs.items()
+        if columns[name].encodes is None
+    }
     with blamed_on(function):
         outputs = code.load(function, "transform")(_Inputs(inputs))
     if not isinstance(outputs, Mapping):
@@ -41,7 +45,7 @@ def _as_stored(values: tf.Tensor | tf.RaggedTensor, column: Column, spec: Spec) 
     kinds = [spec.fields[name] for name in column.fields]
     if column.type == "text":
         values = tf.ragged.map_flat_values(spell, values)
-    if column.is_plain or len({tuple(kind.missing) for kind in kinds}) > 1 or not kinds[0].missing:
+    if column.is_plain or len({tuple(kind.missing) for kind in kinds}) != 1 or not kinds[0].missing:
         return values
     if column.type == "text":
         is_marker = tf.reduce_any(tf.equal(tf.expand_dims(values, -1), spell_all(kinds[0].missing)), -1)

@@ -17,6 +17,7 @@ from recordmill_core.metrics.importance import importance, sample_rows
 from recordmill_core.metrics.scorers import Scorer, scorer_for
 
 _TRUTH, _WEIGHT = "\0truth of ", "\0weight"
+_MOST_ENCODED = 500  # Each row goes through the encoders again for each feature.
 _MOST_BATCHES = 8  # The wider a row's tensors or outputs, the fewer rows a batch has.
 
 
@@ -26,6 +27,7 @@ def offer(sample: Sample, rows: TypedRows, scored: np.ndarray, truth: Mapping[st
     columns |= {_TRUTH + label: values for label, values in truth.items()}
     columns |= {_WEIGHT: rows.weights.values} if rows.weights else {}
     size = min(sample_rows(len(card.spec["features"])), _MOST_BATCHES * max(32, card.batch_rows))
+    size = min(size, _MOST_ENCODED) if card.encoded_kinds else size
     hashes = arrays.numpy(rows.block[ROW_HASH])
     sample.offer(scored, hashes, size, lambda chosen: {name: values.take(chosen) for name, values in columns.items()})
 

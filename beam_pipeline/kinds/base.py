@@ -78,6 +78,9 @@ class Graph(Protocol):
     def ingredient(self, name: str) -> tf.Tensor:
         """Returns a feature's main output, or a source column as text."""
 
+    def encoded(self, name: str) -> tf.Tensor:
+        """Returns the vectors that a feature's encoder made, which the records hold."""
+
 
 class Kind(Options, abc.ABC):
     """A way to turn one column into tensors. Its fields are its options in the spec."""

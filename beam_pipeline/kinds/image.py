@@ -12,14 +12,15 @@ import pyarrow.compute as pc
 from pydantic import Field
 
 from beam_pipeline.kinds.base import MAIN, MISSING, MISSING_FLAG, Fitted, FittedField, Graph, Outputs
+from beam_pipeline.kinds.encodable import RAW, Encodable
 from beam_pipeline.kinds.measures import FieldStatistics
 from beam_pipeline.kinds.media import Content, Media
 from recordmill_core import arrays, limits
-from recordmill_core.folder.tensors import Tensor
+from recordmill_core.folder.tensors import Encoding, Tensor
 from recordmill_core.process import import_tensorflow
 
 if TYPE_CHECKING:
-    import tensorflow as tf
+    pass
 
 _Side = Annotated[int, Field(ge=1, le=4096)]
 _NO_IMAGE = "it is not a whole JPEG, PNG, GIF, BMP or WebP image"
@@ -45,21 +46,26 @@ def _dimensions(encoded: bytes | None) -> tuple[float, float]:
     return PIL.Image.open(io.BytesIO(encoded)).size if encoded else (np.nan, np.nan)
 
 
-class Image(Media):
-    """An encoded image, or the path of one. The graph gives RGB floats from 0 to 1."""
+class Image(Media, Encodable):
+    """An encoded image, or the path of one. The graph gives RGB floats from 0 to 1, or an encoder's vector."""
 
     kind: Literal["image"] = "image"
     size: _Side | tuple[_Side, _Side] = 64
-    """The side of a square, or [height, width]."""
+    """The side of a square, or [height, width]. With an `encoder`, the default is that one's own."""
 
     @property
-    def shape(self) -> list[int]:
-        return [*((self.size, self.size) if isinstance(self.size, int) else self.size), 3]
+    def sides(self) -> tuple[int, int]:
+        return (self.size, self.size) if isinstance(self.size, int) else self.size
+
+    def fetch_encoder(self, name: str, data_folder: str) -> Encoding:
+        from recordmill_core.pretrained.fetching import fetch_image
+
+        return fetch_image(name, data_folder, self.sides if "size" in self.model_fields_set else None)
 
     def to_store(self, contents: Sequence[bytes]) -> list[Content]:
         """Tries the graph's own decoder, once the headers have shown that the images are not too large for it."""
         import_tensorflow()
-        from beam_pipeline.kinds import pixels
+        from recordmill_core import pixels
 
         reasons = list(map(_fault_in_header, contents))
         tried = [row for row, reason in enumerate(reasons) if not reason]
@@ -72,19 +78,15 @@ class Image(Media):
         return {"width": widths, "height": heights, "size in bytes": arrays.numpy(pc.binary_length(values))}
 
     def fit(self, statistics: FieldStatistics) -> Fitted:
-        return Fitted(tensors={MAIN: Tensor(role="image", shape=self.shape), MISSING: MISSING_FLAG})
+        main = self.encoded_tensors(MAIN) if self.encoding else {MAIN: Tensor(role="image", shape=[*self.sides, 3])}
+        return Fitted(tensors=main | {MISSING: MISSING_FLAG})
 
     def transform(self, field: FittedField, graph: Graph) -> Outputs:
         import tensorflow as tf
 
-        from beam_pipeline.kinds import pixels
+        from recordmill_core import pixels
 
-        def decoded(encoded: tf.Tensor) -> tf.Tensor:
-            return tf.cond(
-                tf.equal(encoded, ""),
-                lambda: tf.zeros(self.shape),
-                lambda: pixels.resized(encoded, self.shape[:2]) / 255,
-            )
-
-        images = tf.map_fn(decoded, field.values, fn_output_signature=tf.TensorSpec(self.shape))
-        return {MAIN: tf.clip_by_value(images, 0, 1), MISSING: tf.cast(tf.equal(field.values, ""), tf.float32)}
+        missing = {MISSING: tf.cast(tf.equal(field.values, ""), tf.float32)}
+        if self.encoding:
+            return missing | {MAIN: graph.encoded(field.name), RAW: tf.identity(field.values)}
+        return missing | {MAIN: pixels.of_batch(field.values, self.sides)}

@@ -11,12 +11,13 @@ import pyarrow.compute as pc
 from pydantic import Field, PositiveInt
 
 from beam_pipeline.kinds.base import MAIN, Fitted, FittedField, Graph, Outputs
+from beam_pipeline.kinds.encodable import RAW, Encodable
 from beam_pipeline.kinds.measures import Counts, FieldStatistics, Measure, VocabularyRule
 from beam_pipeline.kinds.tokens import WithVocabulary, length_counts, padded
 from beam_pipeline.parsing import spelling
 from beam_pipeline.sources import sizes
 from recordmill_core import arrays
-from recordmill_core.folder.tensors import FIRST_ID, Tensor
+from recordmill_core.folder.tensors import FIRST_ID, Encoding, Tensor
 from recordmill_core.process import import_tensorflow
 
 if TYPE_CHECKING:
@@ -27,7 +28,7 @@ _TOKENIZED_BYTES = 1 << 20
 _IDF_BYTES = 2 << 20
 _FEWEST_BUCKETS, _MOST_BUCKETS = 1 << 10, 1 << 17
 _WIDEST_BAG = 2048
-_WEIGHTS = "_weights"
+_WEIGHTS, _ENCODED = "_weights", "_encoded"
 
 
 def _tokenized(texts: pa.Array) -> tf.RaggedTensor:
@@ -60,7 +61,7 @@ def _count_tokens(texts: pa.Array, repeats: np.ndarray) -> tuple[Counts, np.ndar
     return Counts(pa.concat_arrays(tokens), np.concatenate(counts)), np.concatenate(lengths)
 
 
-class Text(WithVocabulary):
+class Text(WithVocabulary, Encodable):
     """Free text: word ids and, beside them, hashed word and character n-grams with TF-IDF weights."""
 
     kind: Literal["text"] = "text"
@@ -72,6 +73,11 @@ class Text(WithVocabulary):
     @property
     def vocabulary_rule(self) -> VocabularyRule:
         return super().vocabulary_rule._replace(missing=())  # A marker stands for a whole text, not for a word.
+
+    def fetch_encoder(self, name: str, data_folder: str) -> Encoding:
+        from recordmill_core.pretrained.fetching import fetch_text
+
+        return fetch_text(name, data_folder)
 
     def measure(self, values: pa.ChunkedArray) -> Measure:
         """Counts chunks between spaces in Arrow, and runs the graph's own tokenizer on the distinct ones."""
@@ -104,6 +110,8 @@ class Text(WithVocabulary):
         usual = statistics.training.usual_length()
         fitted = self.fit_ids(statistics, min(_LONGEST, max(_SHORT, usual * 3 // 2)), self.length)
         fitted.tensors[MAIN] = fitted.tensors[MAIN].model_copy(update={"is_ordered": True})
+        if self.encoding:
+            fitted.tensors.update(self.encoded_tensors(_ENCODED))
         if self.ngrams == 1:
             return fitted
         import tensorflow as tf
@@ -136,6 +144,8 @@ class Text(WithVocabulary):
         found = words.tokenize(texts)
         ids = self.hash_unknown(graph.ids([field.name], found.flat_values), found.flat_values, field.fitted)
         outputs = {MAIN: padded(found.with_flat_values(ids), tensors[MAIN].shape[0])}
+        if self.encoding:
+            outputs |= {_ENCODED: graph.encoded(field.name), RAW: texts}
         if self.ngrams > 1:
             for suffix, grams in self._bags(found[:, : tensors[MAIN].shape[0]]).items():
                 buckets, weights = words.weighted(grams, tf.constant(np.float32(field.fitted.constants[suffix])))

@@ -10,6 +10,7 @@ import pyarrow as pa
 
 from recordmill_core import arrays, records
 from recordmill_core.folder.manifest import SAVED_MODEL, SIGNATURE, ModelCard
+from recordmill_core.pretrained import extra
 from recordmill_core.process import import_tensorflow
 from recordmill_core.storage import Storage
 
@@ -32,6 +33,7 @@ class Model:
     def open(cls, folder: str) -> Self:
         card = ModelCard.read(folder)
         card.local_folder(folder, SAVED_MODEL)  # A damaged model is refused before a job starts.
+        _import_operations(card)
         outputs = card.read_json(folder, SIGNATURE)["outputs"].keys() - {*card.spec["keep"], *card.targets}
         suffixes = {"category": "_scores", "set": "_score"}
         names = {name: name + suffixes[target.task] for name, target in card.targets.items() if target.task in suffixes}
@@ -49,6 +51,7 @@ class Model:
 
     def load(self) -> "LoadedModel":
         import_tensorflow()
+        _import_operations(self.card)
         from recordmill_core.folder.graph import load_saved_model
 
         with _loading:
@@ -79,6 +82,11 @@ class LoadedModel:
             for name, kind in types.items():
                 chunks[name].append(_arrow(batch[name].numpy(), kind))
         return {name: arrays.whole(pa.chunked_array(chunks[name], kind)) for name, kind in types.items()}
+
+
+def _import_operations(card: ModelCard) -> None:
+    if "text" in card.encoded_kinds:
+        extra.require(extra.TEXT_OPERATIONS)
 
 
 def _arrow(values: np.ndarray, kind: pa.DataType) -> pa.Array:

@@ -153,6 +153,7 @@ def _place_new(saved: SavedGraph, spec: Spec, columns: Mapping[str, Column], fol
         added = [output for output in outputs.feature if output.name not in tensors]
         tensors |= {output.name: user_transform.described(output) for output in added}
         depends_on.append(files.read(files.join(folder, graph.FOLDER, "saved_model.pb")))
+    tensors = {name: tensor for name, tensor in tensors.items() if tensor.role != "raw"}
     if spec.weight:
         tensors |= {unused_name("row_weight", set(tensors)): Tensor(role="row_weight")}
         depends_on.append(spec.weight.column.encode())

@@ -8,6 +8,7 @@ from typing import Any
 import apache_beam as beam
 import pyarrow as pa
 
+from beam_pipeline.prepare.encoding import check_installed, with_encoders
 from beam_pipeline.prepare.plan import ENTRIES, Compression, Plan, Provenance, checked_code, plan_writing
 from beam_pipeline.rows.inference import infer_layout
 from beam_pipeline.rows.inputs import sources_of
@@ -68,12 +69,12 @@ class _Spill(beam.DoFn):
             yield frames.spill(pa.concat_tables(tables), self._staging.temp("rows", f"{uuid.uuid4().hex}.parquet"))
 
 
-def _tasks(_: None, spilled: Sequence[File]) -> Iterator[tasks.Task]:
+def _tasks(_: None, spilled: Sequence[File], encodes: bool) -> Iterator[tasks.Task]:
     if not spilled:
         raise Error("the PCollection has no rows, so the split 'train' is empty.")
     ordered = sorted(spilled, key=lambda file: file.path)
     sources = [dataclasses.replace(file, index=index, salt=index) for index, file in enumerate(ordered)]
-    return tasks.batched(map(Part, sources), tasks.task_bytes(sources))
+    return tasks.batched(map(Part, sources), tasks.task_bytes(sources, encodes))
 
 
 class Prepare(beam.PTransform):
@@ -112,10 +113,12 @@ class Prepare(beam.PTransform):
             )
         if loaded.steps and sample is None:
             raise Error("pass `sample`, a DataFrame of some rows, to show which columns the steps add.")
+        check_installed(loaded)
         loaded, code = loaded.reading_from([]), checked_code(loaded)
         with stage(files.resolve(out), Manifest, overwrite, ENTRIES) as staging:
             sources = [] if sample is None else sources_of(loaded, code, sample, staging)[1].files
             layout, provenance = infer_layout(loaded, code, sources), Provenance(compression)
+            layout = dataclasses.replace(layout, spec=with_encoders(layout.spec, staging, None))
             writing = plan_writing(layout, None, staging, _ASSUMED_WORKERS, provenance)
         # Any batch of dicts may lack a column, as long as some row has it.
         layout = dataclasses.replace(layout, optional=frozenset(layout.sources))
@@ -134,5 +137,6 @@ class Prepare(beam.PTransform):
         )
         temp = choose_temp_folder(flags, writing.staging)
         spilled = rows | "Spill" >> beam.ParDo(_Spill(writing.layout.reader.selection, writing.staging))
-        planned = rows.pipeline | beam.Create([None]) | "Plan" >> beam.FlatMap(_tasks, beam.pvalue.AsList(spilled))
+        plan = beam.FlatMap(_tasks, beam.pvalue.AsList(spilled), bool(writing.layout.spec.encodable))
+        planned = rows.pipeline | beam.Create([None]) | "Plan" >> plan
         return planned | beam.Reshuffle() | WriteDataFolder(Plan(writing, self._provenance, self._materialize, temp))

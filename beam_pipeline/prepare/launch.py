@@ -9,6 +9,7 @@ import threading
 from collections.abc import Sequence
 
 from beam_pipeline.prepare.census import needs_census
+from beam_pipeline.prepare.encoding import check_installed, encoder_stamps, with_encoders
 from beam_pipeline.prepare.plan import ENTRIES, Compression, Plan, Provenance, checked_code, plan_writing
 from beam_pipeline.rows import step_pool
 from beam_pipeline.rows.inference import infer_layout
@@ -83,6 +84,7 @@ def prepare(
     if provenance.extended and files.real(provenance.extended) == files.real(out):
         raise Error("--extend-transform: the new rows would replace the old ones. Choose another --out.")
     loaded, code, notes = _load(spec, provenance)
+    check_installed(loaded)
     flags.check_paths({"source": loaded.source.patterns if data is None else paths_in(data)})
     choose_sources = functools.partial(
         sources_of, loaded, code, data, is_output=functools.partial(_is_output, out=files.real(out))
@@ -95,8 +97,10 @@ def prepare(
         sources = listing.files
         meter = progress.Meter("prepare", sum(file.size for file in sources), "counting tokens and saving the graph")
         stack.enter_context(progress.metered(staging.id, meter))
+        layout = infer_layout(loaded, code, sources)
         layout = dataclasses.replace(
-            infer_layout(loaded, code, sources),
+            layout,
+            spec=with_encoders(layout.spec, staging, provenance.parent),
             graph_columns=Manifest.read(provenance.parent).columns if provenance.parent else None,
             step_pool=stack.enter_context(step_pool.started(flags.step_processes if loaded.steps else 0)),
         )
@@ -158,7 +162,7 @@ def _recipe(
     spec: Spec, code: Code, sources: Sequence[File], limit: int | None, materialize: bool, provenance: Provenance
 ) -> str:
     options = [limit, materialize, provenance.compression, provenance.reused, provenance.extended]
-    inputs = [spec.as_dict(), dict(code.texts), [file.stamp for file in sources], options]
+    inputs = [spec.as_dict(), dict(code.texts), [file.stamp for file in sources], options, *encoder_stamps(spec)]
     return hashlib.sha256(json.dumps(inputs).encode()).hexdigest()
 
 
@@ -180,9 +184,9 @@ def _run(
     if limit:
         plan_tasks = beam.Create(tasks.limited(sources, limit))
     else:
-        plan_tasks = PlanTasks(sources, writing.layout.reader, writing.staging)
+        plan_tasks = PlanTasks(sources, writing.layout, writing.staging)
     with _TRACING:
         _ = pipeline | plan_tasks | WriteDataFolder(plan)
     with _TRACING if flags.is_local else contextlib.nullcontext():
         meter.restart()
-        return pipelines.run(pipeline, flags, wait)
+        return pipelines.run(pipeline, flags, wait, bool(writing.layout.spec.encodable))

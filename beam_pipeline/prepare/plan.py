@@ -13,7 +13,7 @@ from beam_pipeline.sources.base import File
 from beam_pipeline.sources.formats import is_compressed
 from beam_pipeline.spec.spec import Spec
 from recordmill_core.folder.code import Code
-from recordmill_core.folder.manifest import ANALYSIS, BASELINE, REPORT, RUNS
+from recordmill_core.folder.manifest import ANALYSIS, BASELINE, ENCODERS, REPORT, RUNS
 from recordmill_core.folder.staging import Staging
 
 Compression = Literal["gzip"] | None
@@ -30,6 +30,7 @@ ENTRIES = (
     "metadata",
     ANALYSIS,
     BASELINE,
+    ENCODERS,
     REPORT,
     RUNS,
 )

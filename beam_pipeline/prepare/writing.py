@@ -14,6 +14,7 @@ from beam_pipeline.analysis.observing import BlockObserver
 from beam_pipeline.kinds.measures import Counts
 from beam_pipeline.prepare.census import census_of
 from beam_pipeline.prepare.checks import ROW_FILES, RowChecks, rejected_classes
+from beam_pipeline.prepare.encoding import encoded_columns
 from beam_pipeline.prepare.shards import Sharding, ShardWriter
 from beam_pipeline.prepare.tally import Tally
 from beam_pipeline.rows.inference import naming_spec_key
@@ -129,7 +130,8 @@ class _TaskWriter:
         return {name: members for index, name in enumerate(names) if len(members := good[which == index])}
 
     def _write(self, rows: TypedRows) -> None:
-        members_by_split, examples, fields = self._members_by_split(rows), records.examples(rows.stored), rows.fields
+        members_by_split, fields = self._members_by_split(rows), rows.fields
+        examples = records.examples({**rows.stored, **encoded_columns(rows, self.layout, self.staging)})
         observer = BlockObserver(
             rows.crossed | rows.columns, self.spec.crossed | self.kinds, arrays.numpy(rows.block[ROW_HASH])
         )

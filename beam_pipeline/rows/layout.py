@@ -97,7 +97,7 @@ class Layout:
     @functools.cached_property
     def columns(self) -> dict[str, Column]:
         """The features of the stored Examples."""
-        return {
+        columns = {
             name: Column(
                 **requests[0].kind.reader.storage.model_dump(),
                 source=requests[0].source,
@@ -108,6 +108,12 @@ class Layout:
             )
             for name, requests in self.requests_by_column.items()
         }
+        for name, kind in self.spec.encodable.items():
+            if kind.encoding:
+                source = str(self.spec.source_column(name))
+                vectors = Column(type="float32", size=kind.encoding.width, source=source, fields=[], encodes=name)
+                columns[unused_name(f"{name}_encoded", set(columns))] = vectors
+        return columns
 
     @functools.cached_property
     def sources(self) -> tuple[str, ...]:

@@ -33,10 +33,6 @@ def run_over(
         progress.Meter(title, sum(file.size for file in listing.files), "writing"),
     )
     with step_pool.started(flags.step_processes if layout.spec.steps else 0) as pool:
-        _ = (
-            pipeline
-            | PlanTasks(listing.files, layout.reader, scratch)
-            | job(dataclasses.replace(layout, step_pool=pool))
-        )
+        _ = pipeline | PlanTasks(listing.files, layout, scratch) | job(dataclasses.replace(layout, step_pool=pool))
         with progress.metered(scratch.id, meter):
-            return pipelines.run(pipeline, flags, wait)
+            return pipelines.run(pipeline, flags, wait, bool(layout.spec.encodable))

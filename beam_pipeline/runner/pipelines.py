@@ -71,7 +71,7 @@ def new_pipeline(flags: Flags) -> beam.Pipeline:
     return beam.Pipeline(fn_runner.FnApiRunner(provision_info=fn_runner.ExtendedProvisionInfo(provision)), options)
 
 
-def run(pipeline: beam.Pipeline, flags: Flags, wait: bool) -> bool:
+def run(pipeline: beam.Pipeline, flags: Flags, wait: bool, has_encoder: bool = False) -> bool:
     """Runs a pipeline, and tells whether the job has finished. Only one for Dataflow may not have."""
     if flags.is_local:
         _run_here(pipeline)
@@ -80,7 +80,7 @@ def run(pipeline: beam.Pipeline, flags: Flags, wait: bool) -> bool:
     with tempfile.TemporaryDirectory() as folder:
         if flags.is_dataflow and not options.get_all_options()["sdk_container_image"]:
             setup = options.view_as(SetupOptions)
-            setup.extra_packages = [*(setup.extra_packages or ()), build_wheel(folder)]
+            setup.extra_packages = [*(setup.extra_packages or ()), build_wheel(folder, has_encoder)]
         result = pipeline.run(test_runner_api=False)
     if flags.is_dataflow:
         if template := options.view_as(GoogleCloudOptions).template_location:

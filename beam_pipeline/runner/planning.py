@@ -6,6 +6,7 @@ from typing import Any
 
 import apache_beam as beam
 
+from beam_pipeline.rows.layout import Layout
 from beam_pipeline.sources import tasks
 from beam_pipeline.sources.base import File, Part
 from beam_pipeline.sources.reader import Reader
@@ -39,12 +40,13 @@ def _tasks(surveyed: tuple[int, Iterable[tuple[Part, list[Any]]]], reader: Reade
 class PlanTasks(beam.PTransform):
     """Gives tasks that hold each row of the files once. Workers, not the launcher, find where to cut large files."""
 
-    def __init__(self, sources: Sequence[File], reader: Reader, scratch: Scratch) -> None:
+    def __init__(self, sources: Sequence[File], layout: Layout, scratch: Scratch) -> None:
         super().__init__()
-        self._sources, self._reader, self._scratch = sources, reader, scratch
+        self._sources, self._reader, self._scratch = sources, layout.reader, scratch
+        self._size = tasks.task_bytes(sources, encodes=bool(layout.spec.encodable))
 
     def expand(self, pipeline: beam.pvalue.PBegin) -> beam.PCollection:
-        size = tasks.task_bytes(self._sources)
+        size = self._size
         reader = dataclasses.replace(self._reader, block_bytes=min(size, self._reader.block_bytes))
         whole = list(tasks.batched((Part(file) for file in self._sources if file.size <= size), size))
         if not (large := [file for file in self._sources if file.size > size]):

@@ -11,32 +11,34 @@ from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
 _ROOT = Path(__file__).parents[2]
+_EXTRA = "pretrained"
 _PACKAGES = ("beam_pipeline", "recordmill", "recordmill_core", "trainer")
 
 
 def _project() -> tuple[str, list[str]]:
-    """Returns the version and the requirements: a checkout's own, or else those that were installed."""
+    """Returns the version and the requirements, the extra's among them: a checkout's, or else those installed."""
     if (path := _ROOT / "pyproject.toml").is_file():
         project = tomllib.loads(path.read_text(encoding="utf-8")).get("project", {})
         if project.get("name") == "recordmill":
-            return project["version"], project["dependencies"]
+            of_extra = [f'{name}; extra == "{_EXTRA}"' for name in project["optional-dependencies"][_EXTRA]]
+            return project["version"], project["dependencies"] + of_extra
     return importlib.metadata.version("recordmill"), importlib.metadata.requires("recordmill") or []
 
 
-def pinned(requirements: list[str]) -> list[str]:
+def pinned(requirements: list[str], extra: str = "") -> list[str]:
     """Returns the installed version of everything that the requirements lead to."""
     versions: dict[str, str] = {}
-    pending = list(requirements)
+    pending = [(requirement, extra) for requirement in requirements]
     while pending:
-        requirement = Requirement(pending.pop())
-        name = canonicalize_name(requirement.name)
-        if name not in versions and (not requirement.marker or requirement.marker.evaluate({"extra": ""})):
+        text, chosen = pending.pop()
+        name = canonicalize_name((requirement := Requirement(text)).name)
+        if name not in versions and (not requirement.marker or requirement.marker.evaluate({"extra": chosen})):
             versions[name] = importlib.metadata.version(name)
-            pending += importlib.metadata.requires(name) or []
+            pending += [(further, "") for further in importlib.metadata.requires(name) or []]
     return [f"{name}=={version}" for name, version in sorted(versions.items())]
 
 
-def build_wheel(folder: str) -> str:
+def build_wheel(folder: str, has_encoder: bool = False) -> str:
     """Packs the installed project into a wheel in `folder`, for a cluster's workers, and returns its path."""
     version, requirements = _project()
     paths = [
@@ -49,7 +51,7 @@ def build_wheel(folder: str) -> str:
     info = f"recordmill-{version}.dist-info"
     lines = ["Metadata-Version: 2.1", "Name: recordmill", f"Version: {version}"]
     contents[f"{info}/METADATA"] = "\n".join(
-        [*lines, *(f"Requires-Dist: {pin}" for pin in pinned(requirements)), ""]
+        [*lines, *(f"Requires-Dist: {pin}" for pin in pinned(requirements, _EXTRA if has_encoder else "")), ""]
     ).encode()
     contents[f"{info}/WHEEL"] = b"Wheel-Version: 1.0\nGenerator: recordmill\nRoot-Is-Purelib: true\nTag: py3-none-any\n"
     record = [f"{name},sha256={_digest(data)},{len(data)}" for name, data in contents.items()]

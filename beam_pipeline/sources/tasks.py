@@ -10,6 +10,7 @@ from beam_pipeline.sources.base import File, Part
 from beam_pipeline.sources.reader import Reader, ReadLog
 
 _TASKS, _SMALLEST, _LARGEST = 16, 2 << 20, 64 << 20
+_ENCODING_COST = 8  # A pretrained encoder makes each row slow, so more workers should share them.
 _OPENING_BYTES = 32 << 10  # Opening a file takes about as long as reading this much.
 
 
@@ -51,9 +52,10 @@ class Task:
                 return
 
 
-def task_bytes(sources: Sequence[File]) -> int:
+def task_bytes(sources: Sequence[File], encodes: bool = False) -> int:
     """Returns the size of task that keeps workers busy on a small source, and shards large on a big one."""
-    return min(_LARGEST, max(_SMALLEST, -(-sum(map(_cost, map(Part, sources))) // _TASKS)))
+    size = min(_LARGEST, max(_SMALLEST, -(-sum(map(_cost, map(Part, sources))) // _TASKS)))
+    return size // _ENCODING_COST if encodes else size
 
 
 def _cost(part: Part) -> int:

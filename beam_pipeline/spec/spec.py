@@ -9,6 +9,7 @@ from pydantic import AfterValidator, Field, PrivateAttr
 from pydantic.json_schema import SkipJsonSchema
 
 from beam_pipeline.kinds import Category, Feature, Kind, Label
+from beam_pipeline.kinds.encodable import Encodable
 from beam_pipeline.kinds.lookup import plan_reading
 from beam_pipeline.kinds.weight import WeightSection
 from beam_pipeline.sources.options import SourceOptions, SourceSection
@@ -106,7 +107,9 @@ class Spec(Options):
                         f"features.{name}: {other!r} cannot be crossed. "
                         "Use a category, a boolean or a number with buckets."
                     )
-        self.train.check_fields(self.features, {name: kind.kind for name, kind in self.labels.items()})
+        self.train.check_fields(
+            self.features, {name: kind.kind for name, kind in self.labels.items()}, bool(self.encodable)
+        )
         return self
 
     @pydantic.model_validator(mode="after")
@@ -141,6 +144,11 @@ class Spec(Options):
     def fields(self) -> dict[str, Kind]:
         """The features, then the labels."""
         return {**self.features, **self.labels}
+
+    @property
+    def encodable(self) -> dict[str, Encodable]:
+        """The features that name an encoder."""
+        return {name: kind for name, kind in self.features.items() if isinstance(kind, Encodable) and kind.encoder}
 
     @property
     def crossed(self) -> dict[str, Kind]:

@@ -2,7 +2,7 @@
 
 import functools
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -18,6 +18,7 @@ from recordmill_core.storage import Storage
 FOLDER = "transform_fn"
 DTYPES = {"bytes": tf.string, "float": tf.float32, "int64": tf.int64}
 Tensors = dict[str, Any]
+Encodes = Mapping[str, Callable[[tf.Tensor], tf.Tensor]]  # By tensor, a function of its texts or image files.
 
 
 @functools.lru_cache(maxsize=4)
@@ -70,9 +71,11 @@ def encoded(values: tf.Tensor, storage: Storage) -> tf.Tensor:
     return tf.strings.reduce_join(tf.gather(every_byte, tf.cast(tf.bitcast(values, tf.uint8), tf.int32)), 1)
 
 
-def apply(graph: Any, raw: Tensors, manifest: Manifest) -> Tensors:
-    """Runs a loaded graph on a batch of every stored column."""
+def apply(graph: Any, raw: Tensors, manifest: Manifest, encode: Encodes | None = None) -> Tensors:
+    """Runs a loaded graph on a batch of every stored column. `encode` makes tensors anew that the records hold."""
     outputs = dict(graph.transform_fn(*tf.nest.flatten(raw, expand_composites=True)))
+    for name, function in (encode or {}).items():
+        outputs[name] = function(outputs[str(manifest.tensors[name].companion)])
     for name in manifest.targets:
         # tf.Transform has no float64 outputs, so such a label goes round the graph.
         if manifest.tensors[name].dtype == "float64" and (column := manifest.column_of(name)) is not None:

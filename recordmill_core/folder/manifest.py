@@ -10,12 +10,13 @@ from pydantic import Field
 
 from recordmill_core.errors import Error, listed, suggest
 from recordmill_core.folder.contents import Contents, InnerPath
-from recordmill_core.folder.tensors import Target, Tensor
+from recordmill_core.folder.tensors import Encoding, Target, Tensor
 from recordmill_core.storage import Entry, Storage
 
 REPORT, SAVED_MODEL, SIGNATURE, METRICS = "report.html", "saved_model", "signature.json", "metrics.json"
 BASELINE = "baseline.json"  # A list, with an entry for each data folder that the rows came from.
 ANALYSIS = "analysis.json"  # The constants that the graph was built from, for extending it.
+ENCODERS = "encoders"
 CHECKPOINTS, LOGS, KERAS_MODEL = "checkpoints", "logs", "model.keras"
 # For each shard, the byte offset and the number of rows of each run of records, so that a reader can start at any.
 RUNS = "runs.json"
@@ -34,6 +35,8 @@ class Column(Storage):
     """Whether it holds the cells unchanged, to be kept or crossed."""
     kept: bool = False
     is_weight: bool = False
+    encodes: str | None = None
+    """The feature of which it holds an encoder's vectors."""
 
 
 def plain_column(columns: Mapping[str, Column], source: str) -> str:
@@ -135,6 +138,11 @@ class Description(Contents):
         }
 
     @property
+    def encoded_kinds(self) -> set[str]:
+        """The kinds of the features that have an encoder."""
+        return {options["kind"] for options in self.spec["features"].values() if "encoding" in options}
+
+    @property
     def output_width(self) -> int:
         return sum(target.width for target in self.targets.values())
 
@@ -185,6 +193,11 @@ class Manifest(Description):
     def weight_tensor(self) -> str | None:
         """The name of the rows' weights among the tensors, if they have any."""
         return next((name for name, tensor in self.tensors.items() if tensor.role == "row_weight"), None)
+
+    @property
+    def encodings(self) -> dict[str, Encoding]:
+        """Each tensor that an encoder makes, or takes, with that encoder."""
+        return {name: tensor.encoding for name, tensor in self.tensors.items() if tensor.encoding}
 
     @property
     def tensor_bytes(self) -> int:

@@ -11,6 +11,29 @@ from recordmill_core.storage import Entry
 MISSING_ID, UNKNOWN_ID, FIRST_ID = 0, 1, 2
 
 
+class Picturing(Entry):
+    """How an image becomes an encoder's input."""
+
+    method: str
+    """Of resizing."""
+    crops: bool
+    """Whether an image of other proportions loses its edges, or is stretched."""
+    scale: tuple[float, float, float]
+    """With `offset`, what is done to each colour, from 0 to 1."""
+    offset: tuple[float, float, float]
+
+
+class Encoding(Entry):
+    """A pretrained encoder in a data folder."""
+
+    folder: InnerPath
+    """A KerasHub preset."""
+    width: int
+    input_shape: tuple[int, ...]
+    """The most tokens of a text; or an image's height, width and colours."""
+    picturing: Picturing | None = None
+
+
 class Tensor(Entry):
     """An output of the graph, described well enough to build a model on it."""
 
@@ -27,6 +50,9 @@ class Tensor(Entry):
         "mask",
         "image",
         "sound",
+        "encoded",
+        "encoder_input",
+        "raw",
         "label",
         "row_weight",
         "codes",
@@ -49,7 +75,9 @@ class Tensor(Entry):
     shares: str | None = None
     """The name of the tensor whose ids these are, where that is another."""
     companion: str | None = None
-    """The name of a `bag`'s `weights`, or of the `mask` of `steps`. `fit` gives its suffix."""
+    """The name of a `bag`'s `weights`, the `mask` of `steps`, or the `raw` of an `encoded`. `fit` gives its suffix."""
+    encoding: Encoding | None = None
+    """What makes an `encoded` vector. A trainer that fine-tunes it takes the `encoder_input` in the vector's place."""
     is_robust: bool = False
     """Whether a model should read this, not the feature's own tensor, in which outliers have blurred the rest."""
     quantiles: list[float] | None = None

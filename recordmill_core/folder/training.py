@@ -41,6 +41,8 @@ class Training(Options):
     """Per feature: word_dropout, word_shuffle, image_flip, sound_mask or file.py:function."""
     model: Function | None = None
     """A function build(inputs, outputs) that returns a Keras model of your own."""
+    fine_tune: bool = False
+    """Whether to train the features' pretrained encoders too."""
     epochs: PositiveInt | None = None
     """The most passes over the training rows."""
     max_steps: PositiveInt | None = None
@@ -62,8 +64,10 @@ class Training(Options):
         named = [self.model, *(augment.function for augment in self.augment.values())]
         return [function for function in named if function]
 
-    def check_fields(self, features: Collection[str], labels: Mapping[str, str]) -> None:
+    def check_fields(self, features: Collection[str], labels: Mapping[str, str], has_encoder: bool) -> None:
         """`labels` gives each one's kind."""
+        if self.fine_tune and not has_encoder:
+            raise ValueError("fine_tune: no feature has an `encoder`. Give a text or an image one.")
         for name in self.thresholds:
             if name not in labels:
                 raise ValueError(f"thresholds: there is no label {name!r}. {suggest(name, labels)}")
@@ -80,8 +84,9 @@ def training_options(spec: Mapping[str, Any], given: Mapping[str, Any]) -> Train
     """Returns a stored spec's `train` section, with the options that are given, and not None, in place of its own."""
     options = dict(spec.get("train", {})) | {key: value for key, value in given.items() if value is not None}
     training = check(Training, options, "train")
+    kinds = {name: label["kind"] for name, label in spec["labels"].items()}
     try:
-        training.check_fields(spec["features"], {name: label["kind"] for name, label in spec["labels"].items()})
+        training.check_fields(spec["features"], kinds, any("encoder" in kind for kind in spec["features"].values()))
     except ValueError as error:
         raise Error(str(error)) from None
     return training

@@ -13,7 +13,7 @@ from exported import IMAGES, SIZE
 from helpers import ALL_TRAIN, read_cells, tensors, write
 
 import recordmill
-from beam_pipeline.kinds import pixels
+from recordmill_core import pixels
 
 
 def shown(encoded):

@@ -4,7 +4,7 @@ TensorFlow's decoder ignores EXIF's orientation and a BMP's palette, and drops t
 those things are read here. In the patterns, `\\C` is any one byte.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import tensorflow as tf
 
@@ -15,9 +15,33 @@ _BEFORE_EXIF = r"^\C*?(?:Exif\x00\x00|eXIf|EXIF\C{4})(II\*\x00|MM\x00\*)"
 _ORIENTATION_TAG, _ENTRY_BYTES, _MOST_ENTRIES = 274, 12, 64
 _BMP_HEADER_AT, _BMP_BITS_AT = 14, 28
 _GIF_CONTROL, _GIF_PALETTE_AT = b"\x21\xf9\x04", 13
+Resize = Callable[[tf.Tensor, tf.Tensor], tf.Tensor]  # Of an image, to a height and a width.
 
 
-def resized(encoded: tf.Tensor, size: Sequence[int]) -> tf.Tensor:
+def _averaged(image: tf.Tensor, size: tf.Tensor) -> tf.Tensor:
+    return tf.image.resize(image, size, method="area")
+
+
+def of_batch(images: tf.Tensor, size: Sequence[int], resize: Resize = _averaged) -> tf.Tensor:
+    """Returns RGB floats from 0 to 1. An empty string gives a black image."""
+
+    def of_one(encoded: tf.Tensor) -> tf.Tensor:
+        return tf.cond(
+            tf.equal(encoded, ""), lambda: tf.zeros([*size, 3]), lambda: resized(encoded, size, resize) / 255
+        )
+
+    return tf.clip_by_value(tf.map_fn(of_one, images, fn_output_signature=tf.TensorSpec([*size, 3])), 0, 1)
+
+
+def middle(image: tf.Tensor, size: tf.Tensor) -> tf.Tensor:
+    """Returns the largest middle part of an image that has the proportions of `size`."""
+    whole = tf.shape(image)[:2]
+    kept = tf.clip_by_value(whole[::-1] * size // size[::-1], 1, whole)
+    start = (whole - kept) // 2
+    return image[start[0] : start[0] + kept[0], start[1] : start[1] + kept[1]]
+
+
+def resized(encoded: tf.Tensor, size: Sequence[int], resize: Resize = _averaged) -> tf.Tensor:
     """Returns RGB floats from 0 to 255, upright, and with whatever is transparent shown on grey."""
     orientation = _orientation(encoded)
     is_turned = orientation > 4
@@ -25,8 +49,8 @@ def resized(encoded: tf.Tensor, size: Sequence[int]) -> tf.Tensor:
     stored_size = tf.where(is_turned, size[::-1], size)
     image = tf.cond(
         tf.shape(image)[2] == 4,
-        lambda: tf.image.resize(_on_background(image), stored_size, method="area"),
-        lambda: tf.image.resize(image, stored_size, method="area"),
+        lambda: resize(_on_background(image), stored_size),
+        lambda: resize(image, stored_size),
     )
     return tf.ensure_shape(tf.cond(orientation > 1, lambda: _upright(image, orientation), lambda: image), [*size, 3])
 

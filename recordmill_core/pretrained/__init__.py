@@ -1,0 +1,1 @@
+"""Pretrained encoders of texts and images, by way of KerasHub."""
