@@ -18,7 +18,7 @@ from trainer.loop.evaluation import Evaluator
 from trainer.model.network import check_takes_every_id
 from trainer.model.users_model import UsersModel
 from trainer.publish import Trained, naming_damaged_shards, publish
-from trainer.train import ENTRIES, check_folders
+from trainer.train import ENTRIES, check_folders, check_installed
 
 
 @borrowing_process()
@@ -61,7 +61,8 @@ def export(
         raise Error(f"from_logits must be True or False, not {from_logits!r}.")
     data, folder = DataFolders(out), files.resolve(model_dir)
     check_folders(data, folder)
-    training = training_options(data.manifest.spec, {"thresholds": thresholds})
+    check_installed(data)
+    training = training_options(data.manifest.spec, {"thresholds": thresholds, "fine_tune": False})
     chosen, all_labels = chosen_labels(data.manifest, labels), set(data.manifest.targets)
     data.manifest = _with_labels(data.manifest, [chosen] if isinstance(chosen, str) else chosen)
     stated = {name: value for name, value in training.thresholds.items() if name in data.manifest.targets}

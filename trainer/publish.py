@@ -17,7 +17,6 @@ from recordmill_core.metrics.details import Details
 from recordmill_core.metrics.scorers import Metrics
 from recordmill_core.metrics.section import Section
 from trainer import report
-from trainer.input.datasets import transform_graph
 from trainer.input.earlier import EarlierModel
 from trainer.input.folders import UNREADABLE, DataFolders
 from trainer.loop.checkpoints import State
@@ -48,7 +47,7 @@ def publish(trained: Trained, data: DataFolders, staging: Staging) -> Metrics:
     thresholds = with_stated(trained.state.thresholds, trained.training, manifest.targets)
     metrics = _score(trained, thresholds, data, staging)
     with files.built_locally(staging.new()) as folder:
-        write_saved_model(trained.network, trained.keras_model, transform_graph(data), manifest, thresholds, folder)
+        write_saved_model(trained.network, trained.keras_model, data, thresholds, folder)
         _save_if_possible(trained.keras_model, files.join(folder, KERAS_MODEL))
         data.code.write(folder)
         baselines = data.baselines

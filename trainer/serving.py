@@ -1,4 +1,4 @@
-"""Exports the graph and the model as one SavedModel, which needs TensorFlow alone."""
+"""Exports the graph and the model, with any encoders, as one SavedModel that needs no code of recordmill's."""
 
 import json
 from collections.abc import Mapping
@@ -11,8 +11,12 @@ from recordmill_core import files
 from recordmill_core.errors import Error
 from recordmill_core.folder import graph
 from recordmill_core.folder.contents import FORMAT_VERSION
-from recordmill_core.folder.manifest import SAVED_MODEL, SIGNATURE, Column, Manifest
+from recordmill_core.folder.manifest import SAVED_MODEL, SIGNATURE, Column
 from recordmill_core.names import signature_names
+from recordmill_core.pretrained.extra import TEXT_OPERATIONS
+from trainer.input.datasets import transform_graph
+from trainer.input.folders import DataFolders
+from trainer.input.pretrained import frozen_encoder
 from trainer.model.heads import Network, predictions
 
 
@@ -34,12 +38,14 @@ def _as_parsed(values: tf.Tensor, column: Column) -> tf.Tensor | tf.RaggedTensor
 def write_saved_model(
     model: Network,
     weights_of: keras.Model,
-    loaded: Any,
-    manifest: Manifest,
+    data: DataFolders,
     thresholds: Mapping[str, list[float]],
     folder: str,
 ) -> None:
     """Writes saved_model/ and signature.json into a folder. `weights_of` is the Keras model inside `model`."""
+    manifest, loaded = data.manifest, transform_graph(data)
+    encoders = {name: frozen_encoder(data, name) for name in manifest.encodings if name in model.input}
+    encode = {name: encoder.inputs_of if name in data.tuned else encoder.encode for name, encoder in encoders.items()}
     columns = manifest.served_columns
     names = signature_names(columns)
     specs = {name: _input_spec(column, names[name]) for name, column in columns.items()}
@@ -47,8 +53,8 @@ def write_saved_model(
     def score(raw: graph.Tensors) -> graph.Tensors:
         first = next(iter(raw.values()))
         count = first.nrows() if isinstance(first, tf.RaggedTensor) else tf.shape(first, tf.int64)[0]
-        labels = {name: graph.absent(column, count) for name, column in manifest.columns.items() if name not in raw}
-        tensors = graph.apply(loaded, raw | labels, manifest)
+        others = {name: graph.absent(column, count) for name, column in manifest.columns.items() if name not in raw}
+        tensors = graph.apply(loaded, raw | others, manifest, encode)
         outputs = _unless_empty(model, {name: tensors[name] for name in model.input}, count)
         results = {column.source: raw[name] for name, column in columns.items() if column.kept}
         for name, target in manifest.targets.items():
@@ -66,7 +72,8 @@ def write_saved_model(
 
     module = tf.Module()
     module.graph, module.weights = loaded, [variable.value for variable in weights_of.variables]
-    parts = tf.train.TrackableView(weights_of).descendants()
+    tokenizers = [encoder.tokenizer for encoder in encoders.values() if encoder.tokenizer]
+    parts = [part for holder in (weights_of, *tokenizers) for part in tf.train.TrackableView(holder).descendants()]
     module.tables = [part for part in parts if isinstance(part, tf.saved_model.experimental.TrackableResource)]
     signatures = {
         "serving_default": tf.function(serve, autograph=False).get_concrete_function(*specs.values()),
@@ -84,6 +91,7 @@ def write_saved_model(
     )
     described = {
         "format_version": FORMAT_VERSION,
+        "imports": [TEXT_OPERATIONS] if tokenizers else [],
         "inputs": {
             spec.name: {"column": columns[name].source, "type": columns[name].type} | _described(spec)
             for name, spec in specs.items()

@@ -14,6 +14,7 @@ train_options = console.options(
     click.option("--max-steps", type=click.IntRange(1), metavar="N", help="Stop after N batches, for a trial."),
     click.option("--batch-size", type=click.IntRange(1), metavar="N", help="Rows in a step, over all replicas."),
     click.option("--learning-rate", type=float, metavar="RATE"),
+    click.option("--fine-tune/--no-fine-tune", default=None, help="Train the pretrained encoders too."),
     click.option("--warm-start", metavar="MODEL", help="Begin from this model, whose graph the data's extends."),
     click.option("--seed", type=click.IntRange(0), metavar="N"),
     click.option(

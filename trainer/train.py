@@ -20,6 +20,7 @@ from recordmill_core.folder.manifest import (
 from recordmill_core.folder.staging import Staging, refuse_replacing, stage
 from recordmill_core.folder.training import Training, training_options
 from recordmill_core.metrics.scorers import Metrics
+from recordmill_core.pretrained import extra
 from recordmill_core.process import borrowing_process, import_tensorflow
 from trainer.input.earlier import EarlierModel
 from trainer.input.folders import DataFolders, Folders
@@ -75,6 +76,8 @@ def train(
         progress.say(f"This {role.type} task has nothing to do: the chief trains and evaluates without it.")
         return {}
     check_folders(data, folder)
+    if training.fine_tune:
+        data.fine_tune()
     with_stated({}, training, data.manifest.targets)  # Refuses a class that there is not.
     earlier = None if warm_start is None else EarlierModel.open(warm_start, data, training)
     checkpoint = _checkpoint(folder, checkpoint_dir)
@@ -86,6 +89,7 @@ def train(
         data.runs(split, data.is_materialized)
 
     import_tensorflow()
+    check_installed(data)
     from trainer import session
     from trainer.loop import devices, strategies
 
@@ -114,6 +118,12 @@ def check_folders(data: DataFolders, model_folder: str) -> None:
         raise Error(f"{data.folder} has no labels to learn. Add `labels` to the spec, and prepare it again.")
     if files.real(model_folder) in map(files.real, data.manifests):
         raise Error(f"{model_folder} holds the data. Choose another --out for the model.")
+
+
+def check_installed(data: DataFolders) -> None:
+    """Refuses to train a model that could not then be exported with its encoders."""
+    if data.manifest.encodings:
+        extra.require()
 
 
 @contextlib.contextmanager

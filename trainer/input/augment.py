@@ -105,10 +105,12 @@ class Augmenter:
     def __init__(self, data: DataFolders, augments: Mapping[str, Augment]) -> None:
         self._stored: list[tuple[str, Column, Change]] = []
         self._decoded: dict[str, Change] = {}
+        self._manifest = data.manifest
         for feature, augment in augments.items():
             if (name := data.manifest.column_of(feature)) is None:
                 raise Error(f"augment.{feature}: a cross stores nothing to change. Augment what it is made from.")
-            column, role = data.manifest.columns[name], data.manifest.tensors[feature].role
+            column, tensor = data.manifest.columns[name], data.manifest.tensors[feature]
+            role = "image" if tensor.encoding else tensor.role  # A text's vector is not its main tensor.
             change = self._change(feature, augment, column, role, data)
             if role in _ROLES.values():
                 self._decoded[feature] = change
@@ -140,6 +142,17 @@ class Augmenter:
         return raw
 
     def after_graph(self, tensors: graph.Tensors, seed: tf.Tensor) -> graph.Tensors:
-        for index, (name, change) in enumerate(self._decoded.items(), len(self._stored)):
-            tensors = tensors | {name: change(tensors[name], tf.random.experimental.stateless_fold_in(seed, index))}
-        return tensors
+        plain = [name for name in self._decoded if not self._manifest.tensors[name].encoding]
+        return tensors | {name: self.changed(name, tensors[name], seed) for name in plain}
+
+    def changes(self, tensor: str) -> bool:
+        """Tells whether what a tensor is made from is changed."""
+        column = self._manifest.column_of(self._manifest.tensors[tensor].feature)
+        return tensor in self._decoded or any(name == column for name, _, _ in self._stored)
+
+    def changed(self, tensor: str, decoded: tf.Tensor, seed: tf.Tensor) -> tf.Tensor:
+        """Applies a tensor's change, if it has one, to its pixels or frames."""
+        if tensor not in self._decoded:
+            return decoded
+        index = len(self._stored) + list(self._decoded).index(tensor)
+        return self._decoded[tensor](decoded, tf.random.experimental.stateless_fold_in(seed, index))

@@ -13,9 +13,10 @@ from recordmill_core.folder.manifest import Manifest
 from recordmill_core.folder.training import Augment, training_options
 from trainer.input.augment import Augmenter
 from trainer.input.folders import DataFolders, Folders
+from trainer.input.pretrained import frozen_encoder
 from trainer.input.records import Selection, read_records
 
-_WORK_ROWS, _WORK_BYTES = 4096, 16 << 20
+_WORK_ROWS, _WORK_BYTES, _ENCODED_ROWS = 4096, 16 << 20, 128
 _MOST_THREADS, _PREFETCHED = 16, 8
 Names = str | Sequence[str] | None
 
@@ -29,7 +30,7 @@ class SplitDataset:
     """The rows of one split, as dicts of the graph's outputs."""
 
     def __init__(self, data: DataFolders, split: str, augments: Mapping[str, Augment] | None = None) -> None:
-        self._manifest = data.manifest
+        self._data, self._manifest = data, data.manifest
         self._augmenter = Augmenter(data, augments or {})
         data.check_split(split)
         is_materialized = data.is_materialized and not self._augmenter
@@ -43,18 +44,30 @@ class SplitDataset:
     ) -> tf.data.Dataset:
         """Returns one pass over the rows for each seed, in batches that are a multiple of `batch_size`."""
         rows = min(_WORK_ROWS, _WORK_BYTES // max(self._manifest.tensor_bytes, int(self._record_bytes)))
+        tuned = self._data.tuned
+        encoders = {
+            name: frozen_encoder(self._data, name)
+            for name in self._manifest.encodings
+            if name in names and (name in tuned or self._augmenter.changes(name))
+        }
+        rows = min(rows, _ENCODED_ROWS) if encoders else rows
         work, runs = max(1, rows // batch_size) * batch_size, self._runs(with_points=not selection.is_whole)
 
         def epoch(seed: tf.Tensor) -> tf.data.Dataset:
             records = read_records(runs, self._record_bytes, work, selection, seed if shuffle else None)
             return records.enumerate().map(lambda n, batch: (batch, tf.stack([seed + 1, n])))
 
+        def encode_anew(name: str, seed: tf.Tensor, values: tf.Tensor) -> tf.Tensor:
+            inputs = self._augmenter.changed(name, encoders[name].inputs_of(values), seed)
+            return inputs if name in tuned else encoders[name].network(inputs)
+
         def transform(examples: tf.Tensor, seed: tf.Tensor) -> graph.Tensors:
             if self._graph is None:
                 tensors = graph.unpack(examples, self._manifest.tensors)
             else:
                 raw = self._augmenter.before_graph(graph.parse(examples, self._manifest.columns), seed)
-                tensors = self._augmenter.after_graph(graph.apply(self._graph, raw, self._manifest), seed)
+                encode = {name: functools.partial(encode_anew, name, seed) for name in encoders}
+                tensors = self._augmenter.after_graph(graph.apply(self._graph, raw, self._manifest, encode), seed)
                 # `rebatch` logs an error for each tensor that is a view of another, as the rows of a stack are.
                 tensors = {name: tf.raw_ops.DeepCopy(x=tensors[name]) for name in names}
             return {name: tensors[name] for name in names}

@@ -19,6 +19,7 @@ Folders = files.PathLike | Sequence[files.PathLike]
 _EVAL_NAMES = ("eval", "val", "validation", "valid", "dev")
 # To open a shard in a bucket for reading by ranges wastes a few megabytes, so small shards are fetched whole.
 _SMALL_SHARD_BYTES, _SMALL_SPLIT_BYTES, _ENOUGH_TO_MIX = 32 << 20, 128 << 20, 64
+_TOKENS_A_WORD = 2
 _Access = Literal["runs", "shards", "copy"]
 
 
@@ -60,6 +61,24 @@ class DataFolders:
                     f"Prepare the first with --reuse-transform or --extend-transform {self.folder}."
                 )
 
+    def fine_tune(self) -> None:
+        """From now on, gives the encoders' inputs in place of their vectors."""
+        tensors = dict(self.manifest.tensors)
+        for name, encoding in self.manifest.encodings.items():
+            if not encoding.picturing:  # An accelerator computes the padding too, so there must be little.
+                tokens = min(encoding.input_shape[0], _TOKENS_A_WORD * tensors[tensors[name].feature].shape[0])
+                encoding = encoding.model_copy(update={"input_shape": (tokens,)})
+            changes = {"role": "encoder_input", "shape": list(encoding.input_shape), "encoding": encoding}
+            tensors[name] = tensors[name].model_copy(
+                update=changes | {"dtype": "float32" if encoding.picturing else "int64"}
+            )
+        self.manifest = self.manifest.model_copy(update={"tensors": tensors})
+
+    @property
+    def tuned(self) -> list[str]:
+        """The tensors whose encoders are being trained."""
+        return [name for name, tensor in self.manifest.tensors.items() if tensor.role == "encoder_input"]
+
     @functools.cached_property
     def code(self) -> Code:
         return Code.read(self.manifest, self.folder)
@@ -96,8 +115,12 @@ class DataFolders:
     @property
     def is_materialized(self) -> bool:
         manifests = self.manifests.values()
-        return all(
-            manifest.splits["train"].materialized and manifest.graph == self.manifest.graph for manifest in manifests
+        return (
+            all(
+                manifest.splits["train"].materialized and manifest.graph == self.manifest.graph
+                for manifest in manifests
+            )
+            and not self.tuned
         )
 
     @property

@@ -11,6 +11,7 @@ from recordmill_core import progress
 from recordmill_core.errors import Error
 from recordmill_core.folder.scratch import Scratch
 from recordmill_core.folder.training import Training
+from recordmill_core.pretrained.network import token_counts
 from trainer.input.datasets import SplitDataset
 from trainer.input.earlier import EarlierModel
 from trainer.input.folders import DataFolders
@@ -142,6 +143,18 @@ class Fitter:
             size = context.get_per_replica_batch_size(self.schedule.batch_size)
             share = Selection((context.input_pipeline_id, context.num_input_pipelines), selection.between)
             batches = self._train.epochs(tf.data.Dataset.counter(first, 2), size, True, share, self.evaluator.names)
-            return batches.rebatch(size, drop_remainder=True).prefetch(4)
+            texts = [name for name in self._data.tuned if not self._data.manifest.encodings[name].picturing]
+            batches = _by_length(batches, texts[0], size) if texts else batches.rebatch(size, drop_remainder=True)
+            return batches.prefetch(4)
 
         return iter(self._cluster.strategy.distribute_datasets_from_function(for_worker))
+
+
+def _by_length(batches: tf.data.Dataset, text: str, size: int) -> tf.data.Dataset:
+    """Puts texts of about one length in a batch, since an encoder computes each as far as the longest."""
+    plainly = tf.autograph.experimental.do_not_convert
+    return batches.unbatch().group_by_window(
+        plainly(lambda row: tf.cast(tf.sqrt(tf.cast(token_counts(row[text]), tf.float32)), tf.int64)),
+        plainly(lambda _, rows: rows.batch(size, drop_remainder=True)),
+        size,
+    )

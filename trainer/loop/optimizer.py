@@ -13,22 +13,24 @@ _BETA_1, _BETA_2, _EPSILON = 0.9, 0.99, 1e-7
 _WARM_UP_STEPS = 20
 _WIDEST_INPUT = 512  # Adam moves each weight alike, so past this a layer needs a lower rate to move as far.
 _TABLE_RATE = 50.0  # As a multiple of Adam's.
+_PRETRAINED_RATE, _PRETRAINED_WARM_UP_STEPS = 0.05, 200  # Until the layers above have settled, it must wait.
 _TABLE_START = 0.1  # Against the squared gradients of single rows, so that a rare id moves little.
 
 
 class Optimizer(keras.optimizers.Optimizer):
     """Make and build it under the strategy's scope. Each replica updates its own copy of the weights."""
 
-    def __init__(self, rate: float, batch_size: int) -> None:
+    def __init__(self, rate: float, batch_size: int, pretrained: Sequence[keras.Variable] = ()) -> None:
         super().__init__(learning_rate=rate)
         self._rate, self._table_start = rate, _TABLE_START / batch_size**2
+        self._pretrained = set(map(id, pretrained))
         # Keras's own count is merged across replicas, which cannot be done in the branch that loss scaling opens.
         self.steps = self.add_variable((), dtype="int64", aggregation="none", name="steps")
         self._slots: dict[int, list[keras.Variable]] = {}
 
     def build(self, variables: Sequence[keras.Variable]) -> None:
         for weight in variables:
-            starts = [self._table_start] if is_table(weight) else [0.0, 0.0]
+            starts = [self._table_start] if is_table(weight) and id(weight) not in self._pretrained else [0.0, 0.0]
             self._slots[id(weight)] = [
                 self.add_variable(weight.shape, keras.initializers.Constant(start), "float32") for start in starts
             ]
@@ -38,9 +40,13 @@ class Optimizer(keras.optimizers.Optimizer):
         """Takes gradients that are already summed over the replicas."""
         step = tf.cast(self.steps.value.assign_add(1), tf.float32)
         rate = self._rate * tf.minimum(1.0, step / _WARM_UP_STEPS)
+        gentle_rate = self._rate * _PRETRAINED_RATE * tf.minimum(1.0, step / _PRETRAINED_WARM_UP_STEPS)
         for weight, gradient in zip(trainable_variables, grads, strict=True):
-            update = _adagrad if is_table(weight) else _adam
-            update(weight.value, gradient, rate, step, *(slot.value for slot in self._slots[id(weight)]))
+            slots = [slot.value for slot in self._slots[id(weight)]]
+            if id(weight) in self._pretrained:
+                _adam(weight.value, gradient, gentle_rate, step, *slots)
+            else:
+                (_adagrad if is_table(weight) else _adam)(weight.value, gradient, rate, step, *slots)
 
 
 def is_table(weight: keras.Variable) -> bool:

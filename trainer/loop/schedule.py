@@ -9,6 +9,7 @@ from trainer.input.folders import DataFolders
 
 _RATE, _PATIENCE = 0.004, 5
 _WARM_RATE, _WARM_PATIENCE = 0.001, 2  # A model that starts warm has little to learn, and much to lose.
+_FINE_TUNING_BATCH = 32
 _MOST_EPOCHS, _STEPS_FOR_FEW_ROWS = 40, 10_000
 _UNWATCHED_STEPS = 200  # With no rows to stop on, there must be few enough steps not to overfit.
 _SHORTEST_ROUND, _LONGEST_ROUND = 25, 500
@@ -38,12 +39,15 @@ class Schedule:
         batch_size = training.batch_size or min(
             1024, max(32, min(2 ** round(math.log2(math.sqrt(rows) / 1.5)), data.manifest.rows_for_outputs))
         )
+        if training.fine_tune and not training.batch_size:
+            batch_size = min(batch_size, _FINE_TUNING_BATCH * replicas)
         batch_size = replicas * math.ceil(batch_size / replicas)
         epoch_steps = math.ceil(rows * (1 - held_out) / batch_size)
         round_steps = max(_SHORTEST_ROUND, math.ceil(epoch_steps / math.ceil(epoch_steps / _LONGEST_ROUND)))
         can_stop = held_out or data.eval_split
         usual = max(_MOST_EPOCHS * epoch_steps, _STEPS_FOR_FEW_ROWS) if can_stop else _UNWATCHED_STEPS
         limits = [limit for limit in (training.epochs and training.epochs * epoch_steps, training.max_steps) if limit]
+        is_warm = is_warm or training.fine_tune
         rate = training.learning_rate or (_WARM_RATE if is_warm else _RATE)
         patience = training.patience or (_WARM_PATIENCE if is_warm else _PATIENCE)
         return cls(batch_size, rate, epoch_steps, round_steps, min(limits, default=usual), patience, held_out)

@@ -40,7 +40,7 @@ class Stepper:
         with cluster.strategy.scope():
             self._model = network.build(data, training, self.sizing, for_training=True)
             self._weights = self._model.trainable_variables
-            self._optimizer = Optimizer(rate, batch_size)
+            self._optimizer = Optimizer(rate, batch_size, network.pretrained_weights(self._model))
             self._steps = self._optimizer.steps
             if training.precision == "mixed_float16":
                 self._optimizer = keras.optimizers.LossScaleOptimizer(self._optimizer)

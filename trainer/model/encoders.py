@@ -148,6 +148,11 @@ def vector(given: ModelInput) -> Vector:
     return layers.Dropout(0.1)(_standardised(given)) if given.tensor.shape[0] > 32 else _standardised(given)
 
 
+def encoded(given: ModelInput) -> Vector:
+    """Brings a pretrained encoder's vector to one scale, whichever encoder made it."""
+    return layers.Dropout(0.2)(layers.LayerNormalization(center=False, scale=False, epsilon=1e-9)(given.input))
+
+
 def steps(given: ModelInput) -> Vector:
     """Convolves a sequence, and pools over its real steps."""
     mask = ops.expand_dims(ops.cast(given.companion, keras.config.dtype_policy().compute_dtype), -1)
@@ -207,6 +212,7 @@ _ALONE: dict[str, Callable[[ModelInput], Vector]] = {
     "ids": token_lists,
     "bag": bag,
     "vector": vector,
+    "encoded": encoded,
     "steps": steps,
     "image": image,
     "sound": sound,

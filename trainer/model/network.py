@@ -12,13 +12,15 @@ import tensorflow as tf
 from keras import layers, ops
 
 from recordmill_core.errors import Error, listed
-from recordmill_core.folder.code import blamed_on, title
+from recordmill_core.folder.code import Code, blamed_on, title
 from recordmill_core.folder.graph import Tensors
 from recordmill_core.folder.manifest import Manifest, Sizing
 from recordmill_core.folder.tensors import Target
 from recordmill_core.folder.training import Training
 from recordmill_core.names import unused_name
+from recordmill_core.pretrained.network import EncoderNetwork
 from trainer.input.folders import DataFolders
+from trainer.input.pretrained import fresh_encoder
 from trainer.model.encoders import LARGE_ROWS, encode
 from trainer.model.row_embedding import reading_by_rows
 
@@ -49,22 +51,41 @@ def build(data: DataFolders, training: Training, sizing: Sizing, for_training: b
     `for_training` has the same weights in the same order, and computes in the spec's precision. If it is the default
     ensemble, whose members are trained apart, it gives [batch, members, width].
     """
-    manifest = data.manifest
-    inputs = {
+    precision = training.precision if for_training else "float32"
+    with _policy(precision), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "When providing `inputs` as a dict")
+        model = _on_vectors(data.manifests[data.folder], data.code, training, sizing, for_training)
+        if not data.tuned:
+            return model
+        inputs = _inputs(data.manifest)
+        vectors = {name: fresh_encoder(data, name, precision).network(inputs[name]) for name in data.tuned}
+        return keras.Model(inputs, model(inputs | vectors))
+
+
+def pretrained_weights(model: keras.Model) -> list[keras.Variable]:
+    """Returns the weights of the encoders that are being fine-tuned."""
+    return [weight for layer in model.layers if isinstance(layer, EncoderNetwork) for weight in layer.weights]
+
+
+def _inputs(manifest: Manifest) -> dict[str, keras.KerasTensor]:
+    return {
         name: keras.Input(manifest.tensors[name].shape, dtype=manifest.tensors[name].dtype, name=input_name)
         for name, input_name in _input_names(feature_names(manifest)).items()
     }
-    with _policy(training.precision if for_training else "float32"), warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "When providing `inputs` as a dict")
-        if training.model:
-            model = _users(data, training, inputs)
-            if not for_training:
-                check_takes_every_id(model, list(inputs), manifest)
-            return model
-        members = _ensemble(encode(inputs, manifest.tensors, sizing.rows), manifest.targets, sizing)
-        if for_training:
-            return reading_by_rows(keras.Model(inputs, members))
-        return keras.Model(inputs, {name: ops.mean(logits, 1) for name, logits in members.items()})
+
+
+def _on_vectors(manifest: Manifest, code: Code, training: Training, sizing: Sizing, for_training: bool) -> keras.Model:
+    """Returns the network from the encoders' vectors on."""
+    inputs = _inputs(manifest)
+    if training.model:
+        model = _users(manifest, code, training, inputs)
+        if not for_training:
+            check_takes_every_id(model, list(inputs), manifest)
+        return model
+    members = _ensemble(encode(inputs, manifest.tensors, sizing.rows), manifest.targets, sizing)
+    if for_training:
+        return reading_by_rows(keras.Model(inputs, members))
+    return keras.Model(inputs, {name: ops.mean(logits, 1) for name, logits in members.items()})
 
 
 def check_takes_every_id(model: Callable[[Tensors], object], names: Collection[str], manifest: Manifest) -> None:
@@ -135,13 +156,13 @@ def _prior(target: Target, rows: int) -> np.ndarray:
     return np.log(counts[1:] / counts[:1]) if target.task == "boolean" else np.zeros(1)
 
 
-def _users(data: DataFolders, training: Training, inputs: dict[str, keras.KerasTensor]) -> keras.Model:
+def _users(manifest: Manifest, code: Code, training: Training, inputs: dict[str, keras.KerasTensor]) -> keras.Model:
     assert training.model
-    widths = {name: target.width for name, target in data.manifest.targets.items()}
-    function = data.code.load(training.model, "model")
+    widths = {name: target.width for name, target in manifest.targets.items()}
+    function = code.load(training.model, "model")
     with blamed_on(training.model):
         takes_manifest = "manifest" in inspect.signature(function).parameters
-        model = function(dict(inputs), dict(widths), **({"manifest": data.manifest} if takes_manifest else {}))
+        model = function(dict(inputs), dict(widths), **({"manifest": manifest} if takes_manifest else {}))
         if not isinstance(model, keras.Model):
             raise Error(f"{title(training.model)} returned {type(model).__name__}, but must return a keras.Model.")
         taken = model.input if isinstance(getattr(model, "input", None), dict) else inputs
