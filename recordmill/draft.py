@@ -25,6 +25,7 @@ from recordmill_core.errors import Error
 from recordmill_core.options import check
 
 _SMALL_ROWS, _LOPSIDED = 5000, 0.125
+_ENCODERS = {"text": "hf://sentence-transformers/all-MiniLM-L6-v2", "image": "hf://timm/resnet18.a1_in1k"}
 _BARE = re.compile(r"[A-Za-z_][\w./-]*( [\w./-]+)*", re.ASCII)
 _YAML_WORDS = {"y", "n", "yes", "no", "on", "off", "true", "false", "null"}
 
@@ -42,6 +43,13 @@ def _yaml(value: Any) -> str:
 
 def _short(options: dict[str, Any]) -> Any:
     return options["kind"] if len(options) == 1 else options
+
+
+def _with_encoder_line(name: str, guess: Guess) -> list[tuple[str, str]]:
+    """Returns a feature's lines, each with its comment. An option stands on a line of its own."""
+    options = [(f"    {key}: {_yaml(value)}", "") for key, value in guess.options.items()]
+    encoder = f"    # encoder: {_ENCODERS[guess.options['kind']]}"
+    return [(f"  {_yaml(name)}:", guess.why), *options, (encoder, "more accurate; needs recordmill[pretrained]")]
 
 
 @dataclass(frozen=True)
@@ -98,7 +106,9 @@ class Draft:
         for title, guesses in (("features", self.columns), ("labels", self.labels)):
             lines += [(f"{title}:", "")] if guesses else []
             for name, guess in guesses.items():
-                if guess.use != "keep":
+                if guess.use == "feature" and guess.options["kind"] in _ENCODERS:
+                    lines += _with_encoder_line(name, guess)
+                elif guess.use != "keep":
                     mark = "# " if guess.use == "drop" else ""
                     lines.append((f"  {mark}{_yaml(name)}: {_yaml(_short(guess.options))}", guess.why))
         width = min(48, max(len(line) for line, why in lines if why))

@@ -44,8 +44,11 @@ def test_a_table_beside_them_is_the_source_unless_the_format_says_otherwise():
 @pytest.mark.filterwarnings("ignore::UserWarning")
 def test_from_a_draft_to_predictions_with_bad_files_accounted_for(tmp_path):
     write("photos", {"red/empty.png": "", "red/cut.png": png("red")[:30]})
-    spec = yaml.safe_load(invoke("init", "photos", "--label", "folder", "--out", "-"))
-    assert (spec["keep"], spec["features"], spec["labels"]) == (["file"], {"content": "image"}, {"folder": "category"})
+    spec = yaml.safe_load(drafted := invoke("init", "photos", "--label", "folder", "--out", "-"))
+    assert (spec["keep"], spec["labels"]) == (["file"], {"folder": "category"})
+    assert spec["features"] == {"content": {"kind": "image"}}
+    uncommented = yaml.safe_load(drafted.replace("# encoder:", "encoder:"))
+    assert uncommented["features"] == {"content": {"kind": "image", "encoder": "hf://timm/resnet18.a1_in1k"}}
     spec |= ALL_TRAIN | {"features": {"content": {"kind": "image", "size": 4}}, "max_rejected": 0.1}
     assert dict(recordmill.prepare(spec, "data").rows) == {"read": 42, "written": 40, "rejected": 2, "filtered": 0}
     recordmill.train("data", "model", max_steps=60)
