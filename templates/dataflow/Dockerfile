@@ -1,7 +1,7 @@
 # One image for the Flex Template's launcher and for the workers. Build it from the repository's root.
 # The SDK's version must be the one in constraints.txt.
-FROM apache/beam_python3.11_sdk:2.79.0
-COPY --from=gcr.io/dataflow-templates-base/python311-template-launcher-base:latest /opt/google/dataflow/python_template_launcher /opt/google/dataflow/python_template_launcher
+FROM apache/beam_python3.13_sdk:2.79.0
+COPY --from=gcr.io/dataflow-templates-base/python313-template-launcher-base:latest /opt/google/dataflow/python_template_launcher /opt/google/dataflow/python_template_launcher
 
 WORKDIR /opt/recordmill
 COPY pyproject.toml setup.py README.md constraints.txt ./
