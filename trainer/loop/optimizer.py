@@ -14,6 +14,7 @@ _WARM_UP_STEPS = 20
 _WIDEST_INPUT = 512  # Adam moves each weight alike, so past this a layer needs a lower rate to move as far.
 _TABLE_RATE = 50.0  # As a multiple of Adam's.
 _PRETRAINED_RATE, _PRETRAINED_WARM_UP_STEPS = 0.05, 200  # Until the layers above have settled, it must wait.
+_LIST_WIDTH = 64  # Tables so wide are those of padded lists, most of whose places have no gradient.
 _TABLE_START = 0.1  # Against the squared gradients of single rows, so that a rare id moves little.
 
 
@@ -76,6 +77,10 @@ def _adagrad(weight: tf.Variable, gradient: Any, rate: tf.Tensor, step: tf.Tenso
     if not isinstance(gradient, tf.IndexedSlices):
         tf.raw_ops.ResourceApplyAdagrad(**common, grad=gradient)
         return
-    rows, which = tf.unique(gradient.indices)
-    summed = tf.math.unsorted_segment_sum(gradient.values, which, tf.size(rows))
+    ids, values = gradient.indices, gradient.values
+    if weight.shape[1] >= _LIST_WIDTH:
+        moved = tf.where(tf.reduce_any(values != 0, 1))[:, 0]
+        ids, values = tf.gather(ids, moved), tf.gather(values, moved)
+    rows, which = tf.unique(ids)
+    summed = tf.math.unsorted_segment_sum(values, which, tf.size(rows))
     tf.raw_ops.ResourceSparseApplyAdagrad(**common, grad=summed, indices=rows)
