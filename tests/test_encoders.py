@@ -1,4 +1,4 @@
-"""Pretrained encoders, from the spec to serving. test_real_encoders.py has those of the hub."""
+"""Pretrained encoders, from the spec to serving. tests/hub has real ones."""
 
 import io
 import json
@@ -14,12 +14,12 @@ import pandas as pd
 import PIL.Image
 import pytest
 import tensorflow as tf
-from helpers import ALL_TRAIN, fails, invoke, tensors, write
-from tiny_encoders import IMAGE_WIDTH, SIDE, TEXT_WIDTH, TOKENS, reviews, save_image_encoder, save_text_encoder
+from helpers import ALL_TRAIN, fails, inferred, invoke, tensors, write
+from tiny_encoders import IMAGE_WIDTH, SIDE, TEXT_WIDTH, TOKENS, as_png, reviews, save_image_encoder, save_text_encoder
 
 import recordmill
 from beam_pipeline.runner.wheel import pinned
-from recordmill_core.pretrained.fetching import fetch_image, fetch_text
+from recordmill_core.pretrained.fetching import fetch_text
 
 FRAME = reviews()
 SERVE = """
@@ -193,8 +193,14 @@ def test_a_copy_is_named_by_its_weights_and_is_no_longer_than_its_model(tmp_path
     assert names[0] != names[1]
 
 
-def test_a_stated_size_takes_the_place_of_the_encoders(presets, tmp_path):
-    assert fetch_image(str(presets[0] / "resnet"), str(tmp_path), (8, 12)).input_shape == (8, 12, 3)
+@pytest.mark.parametrize(
+    ("side", "options", "shape"), [(60, {}, (224, 224)), (32, {}, (160, 160)), (32, {"size": [8, 12]}, (8, 12))]
+)
+def test_a_size_is_the_stated_one_or_the_encoders_unless_that_would_blur_thumbnails(tmp_path, side, options, shape):
+    save_image_encoder(tmp_path / "resnet", side=224, stages=2)
+    kind = inferred("image", [as_png(np.zeros((side, 20, 3))), None], encoder=str(tmp_path / "resnet"), **options)
+    encoding = kind.fetch_encoder(kind.encoder, str(tmp_path))
+    assert (encoding.input_shape, encoding.width) == ((*shape, 3), 2 * IMAGE_WIDTH)
 
 
 @pytest.mark.parametrize(

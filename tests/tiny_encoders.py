@@ -26,12 +26,14 @@ def save_text_encoder(folder, with_task=True):
     return embedder
 
 
-def save_image_encoder(folder, with_converter=True):
+def save_image_encoder(folder, with_converter=True, side=SIDE, stages=1):
     import keras_hub
 
-    backbone = keras_hub.models.ResNetBackbone([IMAGE_WIDTH], [3], [IMAGE_WIDTH], [1], [1], "basic_block")
+    backbone = keras_hub.models.ResNetBackbone(
+        [IMAGE_WIDTH], [3], [IMAGE_WIDTH] * stages, [1] * stages, [1] * stages, "basic_block"
+    )
     converter = keras_hub.layers.ResNetImageConverter(
-        image_size=(SIDE, SIDE), scale=[0.01, 0.02, 0.03], offset=[-1, 0, -2], antialias=True
+        image_size=(side, side), scale=[0.01, 0.02, 0.03], offset=[-1, 0, -2], antialias=True
     )
     for part in [backbone, converter] if with_converter else [backbone]:
         part.save_to_preset(str(folder))

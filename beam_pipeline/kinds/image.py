@@ -4,17 +4,19 @@ from __future__ import annotations
 
 import io
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, Literal, Self
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from pydantic import Field
+from pydantic.json_schema import SkipJsonSchema
 
-from beam_pipeline.kinds.base import MAIN, MISSING, MISSING_FLAG, Fitted, FittedField, Graph, Outputs
+from beam_pipeline.kinds.base import MAIN, MISSING, MISSING_FLAG, Fitted, FittedField, Graph, Hints, Outputs
 from beam_pipeline.kinds.encodable import RAW, Encodable
 from beam_pipeline.kinds.measures import FieldStatistics
 from beam_pipeline.kinds.media import Content, Media
+from beam_pipeline.parsing.faults import Faults
 from recordmill_core import arrays, limits
 from recordmill_core.folder.tensors import Encoding, Tensor
 from recordmill_core.process import import_tensorflow
@@ -23,6 +25,7 @@ if TYPE_CHECKING:
     pass
 
 _Side = Annotated[int, Field(ge=1, le=4096)]
+_MEASURED = 32
 _NO_IMAGE = "it is not a whole JPEG, PNG, GIF, BMP or WebP image"
 
 
@@ -52,6 +55,8 @@ class Image(Media, Encodable):
     kind: Literal["image"] = "image"
     size: _Side | tuple[_Side, _Side] = 64
     """The side of a square, or [height, width]. With an `encoder`, the default is that one's own."""
+    longest_side: SkipJsonSchema[int | None] = Field(None, exclude=True)
+    """Of some of the sample's images."""
 
     @property
     def sides(self) -> tuple[int, int]:
@@ -60,7 +65,17 @@ class Image(Media, Encodable):
     def fetch_encoder(self, name: str, data_folder: str) -> Encoding:
         from recordmill_core.pretrained.fetching import fetch_image
 
-        return fetch_image(name, data_folder, self.sides if "size" in self.model_fields_set else None)
+        return fetch_image(
+            name, data_folder, self.sides if "size" in self.model_fields_set else None, self.longest_side
+        )
+
+    def infer_options(self, sample: pa.Array, hints: Hints) -> Self:
+        kind = super().infer_options(sample, hints)
+        if not self.encoder or self.encoding:
+            return kind
+        images = kind.read(sample.take(np.arange(0, len(sample), 1 + len(sample) // _MEASURED)), Faults()).drop_null()
+        sides = [max(_dimensions(image)) for image in images.to_pylist()]
+        return kind.model_copy(update={"longest_side": max(sides, default=None)})
 
     def to_store(self, contents: Sequence[bytes]) -> list[Content]:
         """Tries the graph's own decoder, once the headers have shown that the images are not too large for it."""

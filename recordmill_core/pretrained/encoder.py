@@ -36,7 +36,9 @@ class Encoder:
         shape = self._encoding.input_shape
         if self._preprocessor is None:
             return pixels.of_batch(values, shape[:2], self._resize)
-        tokens = self._preprocessor(tf.strings.substr(values, 0, _CHARACTERS_A_TOKEN * shape[0], "UTF8_CHAR"))
+        texts = tf.strings.substr(values, 0, _CHARACTERS_A_TOKEN * shape[0], "UTF8_CHAR")
+        # KerasHub does not part words at a no-break space, though the tokenizers that it stands for do.
+        tokens = self._preprocessor(tf.strings.regex_replace(texts, r"\p{Zs}", " "))
         ids = tf.where(tf.cast(tokens["padding_mask"], tf.bool), tf.cast(tokens["token_ids"], tf.int64), PADDING)
         return tf.ensure_shape(ids, [None, *shape])
 

@@ -15,6 +15,9 @@ from recordmill_core.pretrained import presets
 from recordmill_core.pretrained.extra import HUBS
 from recordmill_core.pretrained.network import EncoderNetwork
 
+# A thumbnail that is enlarged further is all blur to an encoder, and takes longer.
+_MOST_ENLARGED, _LEAST_SIDE = 5, 64
+
 
 def fetch_text(name: str, data_folder: str) -> Encoding:
     """Fetches an encoder of texts."""
@@ -30,14 +33,22 @@ def fetch_text(name: str, data_folder: str) -> Encoding:
     return _saved(name, [model, preprocessor], (preprocessor.sequence_length,), None, data_folder)
 
 
-def fetch_image(name: str, data_folder: str, size: tuple[int, int] | None) -> Encoding:
-    """Fetches an encoder of images. `size` takes the place of its own."""
+def fetch_image(name: str, data_folder: str, size: tuple[int, int] | None, longest_side: int | None = None) -> Encoding:
+    """Fetches an encoder of images. `size` takes the place of its own; `longest_side` is the sampled images'."""
     preset = _reachable(name)
     backbone = presets.open_backbone(preset)
     if [len(given.shape) for given in keras.tree.flatten(backbone.input)] != [4]:
         raise ValueError("it does not take images")
     own_size, picturing = presets.picturing_of(preset, backbone)
-    if size not in (None, own_size) and keras.tree.flatten(backbone.input)[0].shape[1] is not None:
+    is_fixed = keras.tree.flatten(backbone.input)[0].shape[1] is not None
+    if (
+        not size
+        and not is_fixed
+        and longest_side
+        and (side := max(_LEAST_SIDE, _MOST_ENLARGED * longest_side)) < min(own_size)
+    ):
+        size = side, side
+    if size not in (None, own_size) and is_fixed:
         raise Error(f"the encoder {name} takes images of {own_size[0]} by {own_size[1]} alone. Leave `size` out.")
     return _saved(name, [backbone], (*(size or own_size), 3), picturing, data_folder)
 

@@ -1,3 +1,5 @@
+import re
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -45,14 +47,14 @@ def test_the_draft_finds_every_kind_and_says_why(frame, tmp_path):
         "price": {"kind": "number", "missing": ["?"]},
         "no": "boolean",
         "branch": "category",
-        "review": "text",
+        "review": {"kind": "text"},
         "day": "datetime",
         "tags": {"kind": "set", "separator": "|"},
         "point": {"kind": "vector", "size": 3},
-        "photo": "image",
+        "photo": {"kind": "image"},
     }
     assert all(why in text for why in ("gives 'y' away", "the same in every", "the day or the month"))
-    assert all(" # " in line for line in text.splitlines() if line.startswith("  "))
+    assert all(" # " in line for line in text.splitlines() if re.match(r"  \S", line))
     assert recordmill.prepare(tmp_path / "spec.yaml", tmp_path / "out").rows.written == len(frame)
     with fails("--overwrite"):
         invoke("init", tmp_path / "data" / "a.csv", "--out", tmp_path / "spec.yaml")
@@ -64,7 +66,7 @@ def test_infer_reads_a_frame(table):
     expected = {
         "point": "vector",
         "track": "sequence",
-        "photo": "image",
+        "photo": {"kind": "image"},
         "when": "datetime",
         "tags": "set",
         "marks": "set",

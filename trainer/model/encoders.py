@@ -137,9 +137,9 @@ def shared_ids(group: Sequence[ModelInput]) -> Vector:
     return _joined([*itertools.chain(*each), *products, *matches])
 
 
-def bag(given: ModelInput) -> Vector:
+def bag(given: ModelInput, dropout: float = 0.3) -> Vector:
     """Sums the embeddings of hashed n-grams by their weights."""
-    weights = layers.Dropout(0.3)(given.companion)
+    weights = layers.Dropout(dropout)(given.companion)
     return layers.Dot(1)([weights, _table(given.tensor.ids or 1, 64, 0.01)(given.input)])
 
 
@@ -150,7 +150,7 @@ def vector(given: ModelInput) -> Vector:
 
 def encoded(given: ModelInput) -> Vector:
     """Brings a pretrained encoder's vector to one scale, whichever encoder made it."""
-    return layers.Dropout(0.2)(layers.LayerNormalization(center=False, scale=False, epsilon=1e-9)(given.input))
+    return layers.Dropout(0.25)(0.3 * layers.LayerNormalization(center=False, scale=False, epsilon=1e-9)(given.input))
 
 
 def steps(given: ModelInput) -> Vector:
@@ -221,6 +221,13 @@ _ALONE: dict[str, Callable[[ModelInput], Vector]] = {
 }
 
 
+def _alone(given: ModelInput, has_encoder: bool) -> Vector:
+    """N-grams are learned by heart so fast that the vector beside them would be neglected, so some rows hide them."""
+    if has_encoder and given.tensor.role == "bag":
+        return layers.Dropout(0.3, (None, 1))(bag(given, dropout=0.5))
+    return _ALONE[given.tensor.role](given)
+
+
 def encode(inputs: Mapping[str, keras.KerasTensor], tensors: Mapping[str, Tensor], rows: int) -> Vector:
     """Returns one vector a row. `rows` is the size of the training split."""
     blurred = {tensor.feature for tensor in tensors.values() if tensor.is_robust}
@@ -230,8 +237,11 @@ def encode(inputs: Mapping[str, keras.KerasTensor], tensors: Mapping[str, Tensor
         if name not in blurred
     }
     shared = [shared_ids([by_name.pop(name) for name in names]) for names in _sharing(tensors).values()]
-    encodable = list(by_name.values())
+    pretrained = {tensor.feature for tensor in tensors.values() if tensor.role == "encoded"}
+    # Beside an encoder's vector and the n-grams, a convolution of the words takes a third of the time and adds nothing.
+    spare = pretrained & {tensor.feature for tensor in tensors.values() if tensor.role == "bag"}
+    encodable = [given for name, given in by_name.items() if name not in spare]
     groups = {role: [given for given in encodable if given.tensor.role == role] for role in _TOGETHER}
     together = [_TOGETHER[role](group, rows) for role, group in groups.items() if group]
-    alone = [_ALONE[given.tensor.role](given) for given in encodable if given.tensor.role in _ALONE]
+    alone = [_alone(given, given.tensor.feature in pretrained) for given in encodable if given.tensor.role in _ALONE]
     return _joined(together + alone + shared)
