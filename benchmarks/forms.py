@@ -5,6 +5,7 @@ python benchmarks/forms.py [ROWS] [FORM…]
 
 import bz2
 import gzip
+import io
 import json
 import lzma
 import sys
@@ -15,6 +16,8 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import PIL.ExifTags
+import PIL.Image
 import pyarrow as pa
 
 from beam_pipeline.rows.inference import infer_layout
@@ -23,7 +26,9 @@ from beam_pipeline.sources.base import Part
 from beam_pipeline.sources.listing import list_files
 from beam_pipeline.sources.reader import ReadLog
 from beam_pipeline.spec.spec import Spec
+from recordmill_core import arrays, records
 from recordmill_core.folder.code import Code
+from recordmill_core.storage import Storage
 
 ROWS = int(sys.argv[1]) if sys.argv[1:] else 1_000_000
 RNG = np.random.default_rng(0)
@@ -95,8 +100,79 @@ FILES = {
 }
 
 
-def seconds_to_read(path, features):
-    spec = Spec.load({"source": str(path), "features": features})
+def write_column(path, cells):
+    pd.DataFrame({"x": cells, "y": 1}).to_parquet(path := path.with_suffix(".parquet"))
+    return str(path)
+
+
+def labels(path, cells, **options):
+    return {
+        "source": write_column(path, cells),
+        "features": {"y": "number"},
+        "labels": {"x": {"kind": "set", **options}},
+    }
+
+
+def class_table(path):
+    pd.DataFrame({"index": range(1000), "name": [f"class {number}" for number in range(1000)]}).to_csv(
+        path, index=False
+    )
+    cells = joined(RNG.integers(0, 1000, (ROWS, 4)), "", "{}", ",", "")
+    return labels(path, cells, separator=",", indexed=True, vocabulary={"file": str(path), "column": "name"})
+
+
+def serialized_tensors(path):
+    import tensorflow as tf
+
+    head = tf.io.serialize_tensor(np.float32(FLOATS[0])).numpy()[: -4 * FLOATS.shape[1]]
+    cells = [head + row.tobytes() for row in np.float32(FLOATS)]
+    return {"source": write_column(path, cells), "features": {"x": {"kind": "vector", "packed": "float32"}}}
+
+
+def images(path, form, mode, as_struct=False):
+    """They are 16 pixels square, so that the time is what each image costs whatever its size."""
+    (exif := PIL.Image.Exif())[PIL.ExifTags.Base.Orientation] = 6
+    image = PIL.Image.fromarray(RNG.integers(0, 256, (16, 16, 4), np.uint8)).convert(mode)
+    image.save(file := io.BytesIO(), form, exif=exif)
+    cell = {"bytes": file.getvalue(), "path": "a"} if as_struct else file.getvalue()
+    return {"source": write_column(path, [cell] * ROWS), "features": {"x": "image"}}
+
+
+def dataset_folder(path):
+    (folder := path.with_suffix("")).mkdir()
+    framed = records.examples({"x": (pa.array(AMOUNTS), Storage(type="float32"))}).framed(np.arange(ROWS))
+    (folder / "set-train.tfrecord-00000-of-00001").write_bytes(arrays.unpack(framed)[0].tobytes())
+    (folder / "dataset_info.json").write_text('{"name": "set"}')
+    return {"source": str(folder), "features": {"x": "number"}}
+
+
+SPECS = {
+    "multi-hot label": lambda path: labels(path, joined(RNG.integers(0, 2, (ROWS, 8)), "[", "{}", ", ", "]")),
+    "labels between spaces": lambda path: labels(
+        path, joined(RNG.integers(0, 9, (ROWS, 3)), "", "c{}", " ", ""), separator=" "
+    ),
+    "class table": class_table,
+    "serialized tensors": serialized_tensors,
+    "tensorflow-datasets": dataset_folder,
+    "JPEG with EXIF": lambda path: images(path, "jpeg", "RGB", as_struct=True),
+    "transparent PNG": lambda path: images(path, "png", "RGBA"),
+    "palette BMP": lambda path: images(path, "bmp", "P"),
+}
+
+
+def spec_of(name, folder):
+    if name in SPECS:
+        return SPECS[name](Path(folder, "side.csv"))
+    if name in FILES:
+        FILES[name](path := Path(folder, name))
+        return {"source": str(path), "features": FEATURES}
+    kind, cells = CELLS[name]
+    pd.DataFrame({"x": cells()}).to_csv(path := Path(folder, "cells.csv"), index=False)
+    return {"source": str(path), "features": {"x": kind}}
+
+
+def seconds_to_read(given):
+    spec = Spec.load(given)
     sources = list_files(spec.source).files
     layout, start = infer_layout(spec, Code({}), sources), time.perf_counter()
     blocks = layout.reader.blocks(map(Part, sources), ReadLog())
@@ -105,10 +181,5 @@ def seconds_to_read(path, features):
 
 
 with tempfile.TemporaryDirectory() as folder:
-    for name in sys.argv[2:] or [*CELLS, *FILES]:
-        if name in CELLS:
-            kind, cells = CELLS[name]
-            pd.DataFrame({"x": cells()}).to_csv(path := Path(folder, "cells.csv"), index=False)
-        else:
-            FILES[name](path := Path(folder, name))
-        print(f"{name:24}{seconds_to_read(path, {'x': kind} if name in CELLS else FEATURES):6.2f} s", flush=True)
+    for name in sys.argv[2:] or [*CELLS, *FILES, *SPECS]:
+        print(f"{name:24}{seconds_to_read(spec_of(name, folder)):6.2f} s", flush=True)
