@@ -7,7 +7,7 @@ OFFLINE := unshare --map-root-user --net sh -c 'ip link set lo up && exec "$$@"'
 # Keeps Google's client libraries, which Beam imports, from asking a metadata server for credentials.
 export NO_GCE_CHECK := true
 
-.PHONY: demo test test-slow lint bench test-install test-cluster
+.PHONY: demo test test-slow lint bench test-install test-cluster test-hub
 
 $(VENV)/installed: pyproject.toml constraints.txt .python-version
 	$(PYTHON) -m venv --clear $(VENV)
@@ -38,6 +38,10 @@ test-slow: $(VENV)/installed
 test-cluster: $(VENV)/cluster/installed
 	$(OFFLINE) $(BIN)/pytest -q -n 2 -rfEs tests/cluster
 	$(OFFLINE) $(BIN)/python benchmarks/buckets.py
+
+# Downloads pretrained encoders from Hugging Face.
+test-hub: $(VENV)/installed
+	$(BIN)/pytest -q -rfEs tests/hub
 
 lint: $(VENV)/installed
 	$(BIN)/ruff check .

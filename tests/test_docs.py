@@ -12,13 +12,17 @@ import recordmill
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 SNIPPET = re.compile(r"^```(yaml|sh|python)\n(.*?)^```", re.MULTILINE | re.DOTALL)
+# tests/hub runs the page that downloads a model.
+OFFLINE_PAGES = [page for page in PAGES if SNIPPET.search(page.read_text()) and page.name != "encoders.md"]
 
 
-@pytest.mark.parametrize(
-    "page", [page for page in PAGES if SNIPPET.search(page.read_text())], ids=lambda page: page.name
-)
 @pytest.mark.slow
+@pytest.mark.parametrize("page", OFFLINE_PAGES, ids=lambda page: page.name)
 def test_snippets_run(page, tmp_path, monkeypatch):
+    run_snippets(page, tmp_path, monkeypatch)
+
+
+def run_snippets(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(sys, "argv", ["sample_data.py", "."])
     runpy.run_path(str(ROOT / "examples" / "sample_data.py"), run_name="__main__")

@@ -9,7 +9,7 @@ COPY beam_pipeline beam_pipeline
 COPY recordmill_core recordmill_core
 COPY trainer trainer
 COPY recordmill recordmill
-RUN pip install --no-cache-dir --constraint constraints.txt .
+RUN pip install --no-cache-dir --constraint constraints.txt ".[pretrained]"
 COPY templates/dataflow/launch.py launch/launch.py
 
 ENV FLEX_TEMPLATE_PYTHON_PY_FILE=/opt/recordmill/launch/launch.py
