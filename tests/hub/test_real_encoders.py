@@ -54,8 +54,8 @@ def test_a_tokenizer_with_tables_is_served(tmp_path):
 
 
 def test_a_family_that_keras_hub_lacks_is_refused(tmp_path):
-    spec = {"features": {"text": {"kind": "text", "encoder": "hf://sentence-transformers/all-mpnet-base-v2"}}}
-    with fails("features.text", "cannot be loaded", "mpnet"):
+    spec = {"features": {"text": {"kind": "text", "encoder": "hf://facebook/wav2vec2-base-960h"}}}
+    with fails("features.text", "cannot be loaded", "wav2vec2"):
         recordmill.prepare(spec, tmp_path, pd.DataFrame({"text": TEXTS}))
 
 
