@@ -209,7 +209,7 @@ def test_a_size_is_the_stated_one_or_the_encoders_unless_that_would_blur_thumbna
         ("text", "text", "resnet", "cannot be loaded to encode texts"),
         ("photo", "image", "bert", "it does not take images"),
         ("photo", "image", "bare", "how its images are scaled"),
-        ("text", "text", "absent", "cannot be loaded"),
+        ("text", "text", "absent", "write hf://owner/name"),
     ],
 )
 def test_an_encoder_that_does_not_fit_is_refused(presets, tmp_path, column, kind, name, words):

@@ -52,7 +52,7 @@ class Tensor(Entry):
         "sound",
         "encoded",
         "encoder_input",
-        "raw",
+        "raw",  # The graph gives it, but no manifest lists it.
         "label",
         "row_weight",
         "codes",

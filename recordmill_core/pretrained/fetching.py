@@ -40,20 +40,21 @@ def fetch_image(name: str, data_folder: str, size: tuple[int, int] | None, longe
     if [len(given.shape) for given in keras.tree.flatten(backbone.input)] != [4]:
         raise ValueError("it does not take images")
     own_size, picturing = presets.picturing_of(preset, backbone)
-    is_fixed = keras.tree.flatten(backbone.input)[0].shape[1] is not None
-    if (
-        not size
-        and not is_fixed
-        and longest_side
-        and (side := max(_LEAST_SIDE, _MOST_ENLARGED * longest_side)) < min(own_size)
-    ):
-        size = side, side
-    if size not in (None, own_size) and is_fixed:
+    if keras.tree.flatten(backbone.input)[0].shape[1] is None:
+        size = size or _for_thumbnails(own_size, longest_side)
+    elif size not in (None, own_size):
         raise Error(f"the encoder {name} takes images of {own_size[0]} by {own_size[1]} alone. Leave `size` out.")
     return _saved(name, [backbone], (*(size or own_size), 3), picturing, data_folder)
 
 
+def _for_thumbnails(size: tuple[int, int], longest_side: int | None) -> tuple[int, int]:
+    side = max(_LEAST_SIDE, _MOST_ENLARGED * (longest_side or max(size)))
+    return (side, side) if side < min(size) else size
+
+
 def _reachable(name: str) -> str:
+    if "/" in name and not name.startswith(HUBS) and not files.is_folder(name):
+        raise Error(f"the encoder {name} is not a folder. For a model on Hugging Face, write hf://owner/name.")
     if name.startswith(HUBS) or files.is_local(name):
         return name
     return downloads.local_copy(name, files.walk(name), version=repr(files.stamps_below(name)))

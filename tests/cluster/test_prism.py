@@ -17,6 +17,7 @@ from apache_beam.runners.portability.portable_runner import PortableRunner
 from helpers import fails, invoke, tensors, write
 from proxy import FAULTS
 from sample_data import png, tickets
+from tiny_encoders import reviews, save_text_encoder
 
 import recordmill
 from recordmill_core import files
@@ -195,3 +196,18 @@ def test_a_stratified_extension_gives_the_local_results(bucket, on_prism, tmp_pa
         for out, flags in ((tmp_path / "new", []), (f"{bucket}/new", on_prism))
     )
     assert (remote.splits, remote.graph) == (local.splits, local.graph) and len(remote.ancestors) == 1
+
+
+def test_workers_encode_with_the_buckets_copy_of_an_encoder(bucket, on_prism, tmp_path):
+    embedder, rows = save_text_encoder(tmp_path / "bert"), reviews(40).drop(columns="photo").dropna()
+    files.copy_tree(str(tmp_path / "bert"), f"{bucket}/bert")
+    files.write(f"{bucket}/rows.csv", rows.to_csv(index=False))
+    features = {"text": {"kind": "text", "encoder": f"{bucket}/bert"}}
+    spec = {"split": {"train": 1}, "features": features, "labels": {"liked": "boolean"}}
+    recordmill.prepare(spec, f"{bucket}/data", f"{bucket}/rows.csv", beam_args=on_prism)
+    files.delete_tree(f"{bucket}/bert")
+    expected = embedder(embedder.preprocessor(list(rows.text)))
+    np.testing.assert_allclose(tensors(f"{bucket}/data")["text_encoded"], expected, atol=1e-5)
+    recordmill.train(f"{bucket}/data", f"{bucket}/model", max_steps=1)
+    invoke("predict", f"{bucket}/model", f"{bucket}/rows.csv", "--out", f"{bucket}/scores.csv", *on_prism)
+    assert pd.read_csv(io.BytesIO(files.read(f"{bucket}/scores.csv"))).liked_score.count() == len(rows)

@@ -68,10 +68,9 @@ class DataFolders:
             if not encoding.picturing:  # An accelerator computes the padding too, so there must be little.
                 tokens = min(encoding.input_shape[0], _TOKENS_A_WORD * tensors[tensors[name].feature].shape[0])
                 encoding = encoding.model_copy(update={"input_shape": (tokens,)})
-            changes = {"role": "encoder_input", "shape": list(encoding.input_shape), "encoding": encoding}
-            tensors[name] = tensors[name].model_copy(
-                update=changes | {"dtype": "float32" if encoding.picturing else "int64"}
-            )
+            dtype, shape = "float32" if encoding.picturing else "int64", list(encoding.input_shape)
+            changes = {"role": "encoder_input", "dtype": dtype, "shape": shape, "encoding": encoding}
+            tensors[name] = tensors[name].model_copy(update=changes)
         self.manifest = self.manifest.model_copy(update={"tensors": tensors})
 
     @property
@@ -115,12 +114,8 @@ class DataFolders:
     @property
     def is_materialized(self) -> bool:
         manifests = self.manifests.values()
-        return (
-            all(
-                manifest.splits["train"].materialized and manifest.graph == self.manifest.graph
-                for manifest in manifests
-            )
-            and not self.tuned
+        return not self.tuned and all(
+            manifest.splits["train"].materialized and manifest.graph == self.manifest.graph for manifest in manifests
         )
 
     @property
