@@ -19,6 +19,7 @@ import pandas as pd
 import PIL.ExifTags
 import PIL.Image
 import pyarrow as pa
+import tensorflow as tf
 
 from beam_pipeline.rows.inference import infer_layout
 from beam_pipeline.rows.typed import typed_blocks
@@ -122,8 +123,6 @@ def class_table(path):
 
 
 def serialized_tensors(path):
-    import tensorflow as tf
-
     head = tf.io.serialize_tensor(np.float32(FLOATS[0])).numpy()[: -4 * FLOATS.shape[1]]
     cells = [head + row.tobytes() for row in np.float32(FLOATS)]
     return {"source": write_column(path, cells), "features": {"x": {"kind": "vector", "packed": "float32"}}}
@@ -132,7 +131,7 @@ def serialized_tensors(path):
 def images(path, form, mode, as_struct=False):
     """They are 16 pixels square, so that the time is what each image costs whatever its size."""
     (exif := PIL.Image.Exif())[PIL.ExifTags.Base.Orientation] = 6
-    image = PIL.Image.fromarray(RNG.integers(0, 256, (16, 16, 4), np.uint8)).convert(mode)
+    image = PIL.Image.fromarray(RNG.integers(0, 256, (16, 16, 4 if mode == "RGBA" else 3), np.uint8)).convert(mode)
     image.save(file := io.BytesIO(), form, exif=exif)
     cell = {"bytes": file.getvalue(), "path": "a"} if as_struct else file.getvalue()
     return {"source": write_column(path, [cell] * ROWS), "features": {"x": "image"}}

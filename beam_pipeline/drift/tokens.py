@@ -80,7 +80,10 @@ def _unknown(old: Tokens, new: TokenShares, is_known: IsKnown, judge: Judge) -> 
     usual = f"where over {before} is unusual" if old.is_assumed else f"against {before} in training"
     predicate = f"has {after} unknown tokens, such as {listed(examples)}, {usual}"
     by_letters = {_letters(token): token for token in old.common}
-    if (spelled := nearest(_letters(examples[0]), by_letters)) is not None:
+    letters = _letters(examples[0])
+    # A token with other figures, such as a new id, is another thing.
+    alike = [known for known in by_letters if re.findall(r"\d", known) == re.findall(r"\d", letters)]
+    if (spelled := nearest(letters, alike)) is not None:
         predicate += f"; {brief(examples[0])} may be another spelling of {brief(by_letters[spelled])}"
     yield Change(rise, predicate)
 

@@ -117,6 +117,11 @@ def test_a_break_names_its_column_alone(folders, new, column, broken, words):
     assert finding["column"] == column and words in finding["message"]
 
 
+def test_a_token_with_other_figures_is_not_called_another_spelling(folders, new):
+    (finding,) = recordmill.check(folders / "data", new.assign(plan=new.plan + " 2"))
+    assert "unknown tokens" in finding["message"] and "spelling" not in finding["message"]
+
+
 @pytest.mark.parametrize("count", [1, 10, 300, 10_000])
 def test_sound_rows_raise_no_alarm_without_labels_and_with_later_dates(folders, count):
     rows = houses(count, count).drop(columns="price")
