@@ -13,6 +13,7 @@ def run(name):
     return runpy.run_path(str(ROOT / "examples" / f"{name}.py"))
 
 
+@pytest.mark.slow
 def test_audio_embeddings():
     example = run("audio_embeddings")
     assert example["accuracy"] > 0.95

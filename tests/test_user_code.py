@@ -170,6 +170,7 @@ def test_python_map_with_sparse_input_and_sizes_that_vary():
     assert [len(row["twice"]) for row in mapped] == [2, 4, 6]
 
 
+@pytest.mark.slow
 def test_a_sequence_of_single_steps_trains(tmp_path):
     spec = {"features": {"s": {"kind": "sequence", "length": 1}}, "labels": {"y": "number"}, **ALL_TRAIN}
     recordmill.prepare(spec, tmp_path / "data", pd.DataFrame({"s": [[1.0], [2.0, 3.0]], "y": [1, 2]}))

@@ -160,7 +160,8 @@ def assert_every_row_counted_once(data, model):
     assert 0.9 < accuracy == (recordmill.predict(model, rows).is_big == rows.is_big).mean()
 
 
-@pytest.mark.parametrize("precision", ["float32", pytest.param("mixed_float16", marks=pytest.mark.slow)])
+@pytest.mark.slow
+@pytest.mark.parametrize("precision", ["float32", "mixed_float16"])
 def test_two_devices_without_beam_and_with_vertex_variables(plain, tmp_path, precision):
     variables = {f"AIP_{name}_DIR": f"{tmp_path}/{name}/" for name in ("MODEL", "CHECKPOINT", "TENSORBOARD_LOG")}
     task = start_task(2, plain, "--strategy", "mirrored", "--precision", precision, **variables)

@@ -117,6 +117,7 @@ def test_a_large_file_is_cut_without_losing_or_moving_a_row(tmp_path, name):
     pd.testing.assert_frame_equal(recordmill.read(tmp_path / "out", "train"), frame, check_dtype=False)
 
 
+@pytest.mark.slow
 def test_a_pipeline_of_ones_own(tmp_path):
     import apache_beam as beam
 

@@ -26,6 +26,7 @@ def test_a_sorted_file_comes_out_mixed(by_label):
     assert min(len(set(labels[start : start + 512])) for start in range(0, len(labels) - 512, 512)) >= 12
 
 
+@pytest.mark.slow
 def test_a_sorted_file_trains_well(by_label, tmp_path):
     assert recordmill.train(by_label, tmp_path, epochs=1)["test"]["y"]["accuracy"] > 0.97
 
