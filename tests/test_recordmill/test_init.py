@@ -66,7 +66,7 @@ def test_infer_reads_a_frame(table):
     expected = {
         "point": "vector",
         "track": "sequence",
-        "photo": {"kind": "image"},
+        "photo": "image",
         "when": "datetime",
         "tags": "set",
         "marks": "set",
