@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import io
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Annotated, Literal, Self
+from typing import Annotated, Literal, Self
 
 import numpy as np
 import pyarrow as pa
@@ -20,9 +20,6 @@ from beam_pipeline.parsing.faults import Faults
 from recordmill_core import arrays, limits
 from recordmill_core.folder.tensors import Encoding, Tensor
 from recordmill_core.process import import_tensorflow
-
-if TYPE_CHECKING:
-    pass
 
 _Side = Annotated[int, Field(ge=1, le=4096)]
 _MEASURED = 32
@@ -65,9 +62,8 @@ class Image(Media, Encodable):
     def fetch_encoder(self, name: str, data_folder: str) -> Encoding:
         from recordmill_core.pretrained.fetching import fetch_image
 
-        return fetch_image(
-            name, data_folder, self.sides if "size" in self.model_fields_set else None, self.longest_side
-        )
+        stated_size = self.sides if "size" in self.model_fields_set else None
+        return fetch_image(name, data_folder, stated_size, self.longest_side)
 
     def infer_options(self, sample: pa.Array, hints: Hints) -> Self:
         kind = super().infer_options(sample, hints)

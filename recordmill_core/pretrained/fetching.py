@@ -33,14 +33,15 @@ def fetch_text(name: str, data_folder: str) -> Encoding:
     return _saved(name, [model, preprocessor], (preprocessor.sequence_length,), None, data_folder)
 
 
-def fetch_image(name: str, data_folder: str, size: tuple[int, int] | None, longest_side: int | None = None) -> Encoding:
+def fetch_image(name: str, data_folder: str, size: tuple[int, int] | None, longest_side: int | None) -> Encoding:
     """Fetches an encoder of images. `size` takes the place of its own; `longest_side` is the sampled images'."""
     preset = _reachable(name)
     backbone = presets.open_backbone(preset)
-    if [len(given.shape) for given in keras.tree.flatten(backbone.input)] != [4]:
+    inputs = keras.tree.flatten(backbone.input)
+    if [len(given.shape) for given in inputs] != [4]:
         raise ValueError("it does not take images")
     own_size, picturing = presets.picturing_of(preset, backbone)
-    if keras.tree.flatten(backbone.input)[0].shape[1] is None:
+    if inputs[0].shape[1] is None:
         size = size or _for_thumbnails(own_size, longest_side)
     elif size not in (None, own_size):
         raise Error(f"the encoder {name} takes images of {own_size[0]} by {own_size[1]} alone. Leave `size` out.")
